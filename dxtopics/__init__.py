@@ -1,0 +1,8 @@
+"""Disease topics over age from first diagnoses, and exact Bayesian networks."""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# The public names are listed in __init__.pyi and load on first use, because importing PyMC alone takes seconds.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

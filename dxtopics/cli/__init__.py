@@ -1,0 +1,27 @@
+"""The `dxtopics` command. Commands import what they need when they run, so that `--help` is instant."""
+
+import sys
+import warnings
+
+import typer
+
+from dxtopics.errors import DxtopicsError
+
+app = typer.Typer(
+    help="Learn disease topics from first diagnoses, predict risks, and query Bayesian networks.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # Tracebacks with local variables would print health records.
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    """Run the command line, turning bad input into one line and a non-zero exit code."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app()
+    except (DxtopicsError, OSError) as error:
+        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Cohorts of people with first diagnoses, and their readers."""

@@ -1,0 +1,1 @@
+"""Fitting the disease-topic model, and the result."""

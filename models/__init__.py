@@ -1,0 +1,1 @@
+"""What is assumed: both models, their likelihoods, simulators and PyMC declarations."""

@@ -1,0 +1,1 @@
+"""Discrete Bayesian networks: tables, graphs and files."""

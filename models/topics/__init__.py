@@ -1,0 +1,1 @@
+"""The disease-topic model: its design, priors, kernel and simulators, on arrays."""
