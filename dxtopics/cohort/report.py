@@ -1,0 +1,71 @@
+"""The account of what became of every person and row that was read. It holds counts, never ids."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+type Outcome = Literal["read", "added", "dropped", "kept", "moved", "note"]
+
+_ORDER: tuple[Outcome, ...] = ("read", "added", "dropped", "kept", "moved", "note")
+
+
+class Line(NamedTuple):
+    """How many entries of one table met one outcome, and why."""
+
+    table: str
+    outcome: Outcome
+    reason: str
+    number: int
+
+
+@dataclass(frozen=True, repr=False)
+class CohortReport:
+    """What became of every person and diagnosis row.
+
+    For each table, `read + added = kept + dropped`. Rows are `added` only where one source row stands for several
+    diseases. `moved` and `note` lines describe entries that are already counted in those four.
+    """
+
+    lines: tuple[Line, ...]
+    unmapped: tuple[tuple[str, int], ...] = ()
+    """The codes that the map lacks, with their numbers of rows, most frequent first."""
+    shared_rows: tuple[tuple[str, str, int], ...] = ()
+    """Pairs of diseases that the map derives from the same source rows, with the number of such rows."""
+
+    @classmethod
+    def of(cls, lines: Iterable[Line]) -> "CohortReport":
+        """Merge lines that have the same reason, leave out empty ones, and put the rest in reading order."""
+        totals: dict[tuple[str, Outcome, str], int] = {}
+        for table, outcome, reason, number in lines:
+            totals[table, outcome, reason] = totals.get((table, outcome, reason), 0) + int(number)
+        tables = list(dict.fromkeys(["people", "diagnoses", *(key[0] for key in totals)]))
+        merged = [Line(*key, number) for key, number in totals.items() if number or key[1] in ("read", "kept")]
+        return cls(tuple(sorted(merged, key=lambda line: (tables.index(line.table), _ORDER.index(line.outcome)))))
+
+    def count(self, table: str, outcome: Outcome, reason: str = "") -> int:
+        """Total the lines of a table ("people" or "diagnoses") with this outcome whose reason contains `reason`."""
+        return sum(line.number for line in self.lines if line[:2] == (table, outcome) and reason in line.reason)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return one row a line, with the columns `table`, `outcome`, `reason` and `count`."""
+        return pd.DataFrame(self.lines, columns=["table", "outcome", "reason", "count"])
+
+    def __repr__(self) -> str:
+        width = max((len(f"{line.number:,}") for line in self.lines), default=1)
+        text = []
+        for table in dict.fromkeys(line.table for line in self.lines):
+            text.append(table)
+            text += [
+                f"  {line.number:>{width},}  {line.outcome}{': ' if line.reason else ''}{line.reason}"
+                for line in self.lines
+                if line.table == table
+            ]
+        if self.unmapped:
+            commonest = ", ".join(f"{code} ({rows:,})" for code, rows in self.unmapped[:8])
+            text.append(f"unmapped codes: {len(self.unmapped):,}; the most rows have {commonest}")
+        return "\n".join(text)
+
+    def _repr_html_(self) -> str:
+        return str(self.to_frame().to_html(index=False, formatters={"count": "{:,}".format}))
