@@ -1,0 +1,95 @@
+"""The fast exact engine."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dxtopics.errors import DxtopicsError
+from dxtopics.inference.networks.engine import Engine
+from dxtopics.models.networks.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior
+from dxtopics.models.networks.elimination import Ints
+from dxtopics.models.networks.evidence import Evidence
+from dxtopics.models.networks.network import Network
+from dxtopics.models.networks.table import Floats, Table, table_of, views_of
+
+if TYPE_CHECKING:
+    from dxtopics.models.networks.cases import Codes
+    from dxtopics.models.networks.clique_tree import CliqueTree
+
+# `observe` must propagate to check the evidence. Up to this size it finds every marginal on the way.
+_EAGER_ENTRIES = 3e7
+_CASES_AT_ONCE = 1024
+
+
+class JunctionTree(Engine):
+    """Exact inference by compiled message passing, on a junction tree cut down to each query and its evidence.
+
+    Args:
+        network: The network.
+        memory_gb: The most that one query's tables may take. A query that needs more is split or refused.
+    """
+
+    def __init__(self, network: Network, memory_gb: float = DEFAULT_MEMORY_GB) -> None:
+        super().__init__(network)
+        if not isinstance(memory_gb, int | float) or not 0 < memory_gb <= 2**16:
+            raise DxtopicsError(f"`memory_gb` must be a positive number of gigabytes, not {memory_gb!r}.")
+        self._max_entries = float(memory_gb * ENTRIES_PER_GB)
+        self._compiled = network._compiled
+        self._all: Floats | None = None
+
+    @property
+    def tree(self) -> CliqueTree:
+        """The whole network's moral graph, triangulation and junction tree."""
+        from dxtopics.models.networks.clique_tree import CliqueTree
+
+        return CliqueTree(self.network._tables.values())
+
+    def _condition(self) -> float:
+        if self._compiled.network is not self.network:
+            self._compiled = self._compiled.with_tables_of(self.network)
+        found = self._compiled.all_marginals(self._evidence, min(_EAGER_ENTRIES, self._max_entries))
+        if found is None:
+            self._all = None
+            return Posterior(self._compiled, self._evidence, self._max_entries).log_probability
+        self._all, log_probability = found
+        return log_probability
+
+    def _marginals(self, nodes: list[str] | None) -> dict[str, Table]:
+        compiled = self._compiled
+        if self._all is None:
+            numbers = np.arange(len(compiled.names)) if nodes is None else compiled.numbers(nodes)
+            factors, _ = compiled.factors_with(self._evidence)
+            found = compiled.marginals(factors, compiled.observed(self._evidence)[None], numbers, self._max_entries)[0]
+            if nodes is not None:
+                parts = np.split(found[0], compiled.sizes[numbers].cumsum())
+                states = self.network._states
+                return {node: table_of({node: states[node]}, part) for node, part in zip(nodes, parts, strict=False)}
+            self._all = found[0]
+        self._all.setflags(write=False)
+        if nodes is not None:
+            return views_of(self._all, [compiled.parts[node] for node in nodes])
+        hard = self._evidence.hard
+        return views_of(self._all, [part for node, part in compiled.parts.items() if node not in hard])
+
+    def _joint(self, nodes: list[str]) -> Floats:
+        return Posterior(
+            self._compiled, self._evidence, self._max_entries, self._compiled.numbers(nodes).tolist()
+        ).joint()
+
+    def _best(self) -> tuple[Ints, float]:
+        best = Posterior(self._compiled, self._evidence, self._max_entries, maximise=True)
+        return best.draw(1, None)[0, self._compiled.numbers(self.network)], best.log_probability
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Ints:
+        drawn = Posterior(self._compiled, self._evidence, self._max_entries).draw(count, rng)
+        return drawn[:, self._compiled.numbers(self.network)]
+
+    def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Floats]:
+        compiled = self._compiled
+        factors, log_scale = compiled.factors_with(soft)
+        columns, numbers = np.argsort(compiled.numbers(self.network)), compiled.numbers(targets)
+        chunks = (cases[start : start + _CASES_AT_ONCE, columns] for start in range(0, len(cases), _CASES_AT_ONCE))
+        parts = [compiled.marginals(factors, c.astype(np.int64, order="C"), numbers, self._max_entries) for c in chunks]
+        return np.vstack([part[0] for part in parts]), np.concatenate([part[1] for part in parts]) + log_scale

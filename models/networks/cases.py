@@ -1,0 +1,101 @@
+"""Tables of cases: one row a case, one column a node, and empty cells for what is unknown."""
+
+import os
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.models.networks.evidence import Evidence
+from dxtopics.models.networks.names import listing, match, nearest, unknown
+from dxtopics.models.networks.network import Network
+
+type Cases = pd.DataFrame | str | os.PathLike[str]
+type Codes = NDArray[np.int32]
+
+MISSING = -1
+# Unless a node has a state of that name.
+_MISSING_TEXTS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "?", "*", "."}
+
+
+class CodedCases(NamedTuple):
+    """Cases as the positions of their states. Equal cases are stored once."""
+
+    distinct: Codes  # (distinct case, node), nodes in the network's order
+    which: NDArray[np.intp]  # (case,): its row of `distinct`
+    labels: pd.Index
+
+
+def load_cases(cases: Cases) -> pd.DataFrame:
+    """Return `cases` as a DataFrame. A file is read as text, so that a state such as `None` or `01` stays itself."""
+    if isinstance(cases, pd.DataFrame):
+        return cases
+    if not isinstance(cases, str | os.PathLike):
+        raise DxtopicsError(f"Give the cases as a DataFrame or the path of a table, not as {type(cases).__name__}.")
+    return pd.read_csv(cases, dtype=str, keep_default_na=False)
+
+
+def code_cases(network: Network, cases: Cases) -> CodedCases:
+    """Check every cell of `cases` against `network`."""
+    table, states = load_cases(cases), network._states
+    number = {node: at for at, node in enumerate(states)}
+    codes = np.full((len(number), len(table)), MISSING, np.int32)
+    for node, (_, column) in zip(_column_nodes(network, list(table.columns)), table.items(), strict=True):
+        if node is None:
+            continue
+        cells, spellings = pd.factorize(column.array)
+        positions = []
+        for at, spelling in enumerate(spellings.tolist()):
+            state = match(spelling, states[node])
+            if state is None and str(spelling).strip().casefold() not in _MISSING_TEXTS:
+                row = _row_name(table.index, int(np.argmax(cells == at)))
+                raise DxtopicsError(f"In {row} of the cases: {unknown(spelling, states[node], 'state', node)}")
+            positions.append(MISSING if state is None else states[node].index(state))
+        codes[number[node]] = np.array([*positions, MISSING])[cells]
+    rows = np.ascontiguousarray(codes.T)
+    _, first, which = np.unique(rows.view(f"V{4 * len(number)}").ravel(), return_index=True, return_inverse=True)
+    return CodedCases(rows[first], which, table.index)
+
+
+def _column_nodes(network: Network, columns: list[object]) -> list[str | None]:
+    nodes = [match(column, network._states) for column in columns]
+    found: dict[str, object] = {}
+    for column, node in zip(columns, nodes, strict=True):
+        if node in found:
+            raise DxtopicsError(f"The columns {found[node]!r} and {column!r} both hold the node {node!r}. Keep one.")
+        if node is not None:
+            found[node] = column
+    if not found:
+        raise DxtopicsError(
+            f"No column of the cases names a node. The columns are {listing(columns)}; the nodes are {listing(network)}."
+        )
+    unused = [column for column, node in zip(columns, nodes, strict=True) if node is None]
+    absent = [node for node in network if node not in found]
+    for column in unused:
+        # Skipping a misspelt column would quietly change every answer.
+        if close := nearest(column, absent, cutoff=0.75):
+            raise DxtopicsError(f"The column {column!r} is not a node. Did you mean {close!r}? Rename it or drop it.")
+    if unused:
+        warnings.warn(
+            f"These columns are not nodes, and are not used: {listing(unused)}.", DxtopicsWarning, stacklevel=4
+        )
+    return nodes
+
+
+def _row_name(labels: pd.Index, position: int) -> str:
+    return f"{labels.name or 'row'} {labels[position]}"
+
+
+def evidence_of(network: Network, case: Codes) -> Evidence:
+    """One coded case as evidence."""
+    return Evidence({node: state for node, state in zip(network, case.tolist(), strict=True) if state != MISSING}, {})
+
+
+def impossible_cases(cases: CodedCases, is_impossible: NDArray[np.bool_]) -> tuple[str, Codes]:
+    """Say which cases the flags on the distinct ones mark, and return the first of them."""
+    rows = np.flatnonzero(is_impossible[cases.which])
+    text = f"{len(rows):,} of {len(cases.which):,} cases cannot occur, first at {_row_name(cases.labels, rows[0])}."
+    return text, cases.distinct[cases.which[rows[0]]]
