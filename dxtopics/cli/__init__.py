@@ -5,6 +5,7 @@ import warnings
 
 import typer
 
+from dxtopics.cli.check import check
 from dxtopics.errors import DxtopicsError
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     # Tracebacks with local variables would print health records.
     pretty_exceptions_enable=False,
 )
+app.command()(check)
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from html import escape
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from dxtopics.cohort.report import CohortReport, Line
 from dxtopics.errors import DxtopicsError
+
+if TYPE_CHECKING:
+    from dxtopics.cohort.checks import Problem
 
 SEXES = ["female", "male"]
 
@@ -129,8 +132,14 @@ class Cohort:
         table["recorded"] &= ~known.isin(names)
         return Cohort(self.people, diagnoses, unknown, table, self.report)
 
+    def check(self) -> "list[Problem]":
+        """Look for what could mislead a fit, such as years without deaths or a spike of diagnoses after entry."""
+        from dxtopics.cohort.checks import find_problems
+
+        return find_problems(self)
+
     def write(self, folder: str | os.PathLike[str], format: Literal["csv", "parquet"] = "csv") -> None:
-        """Write `people`, `diagnoses` and `codes` tables into a folder, which `read_cohort(folder)` reads back.
+        """Write the tables `people`, `diagnoses`, `codes` and `categorical`, which `read_cohort(folder)` reads back.
 
         A disease of unknown onset is a row of `diagnoses` with no age. These files hold person-level data.
         """
@@ -142,6 +151,9 @@ class Cohort:
         write_table(self.people, Path(folder, f"people.{format}"))
         write_table([self.diagnoses, self.unknown_onset.assign(age=np.nan)], Path(folder, f"diagnoses.{format}"))
         write_table(self.codes.reset_index(), Path(folder, f"codes.{format}"))
+        # Without this list, sites named 1, 2 and 3 would come back as numbers.
+        categorical = [name for name in self.people.select_dtypes("category") if name != "sex"]
+        write_table(pd.DataFrame({"column": categorical}, dtype="str"), Path(folder, f"categorical.{format}"))
 
     def __repr__(self) -> str:
         people = self.people

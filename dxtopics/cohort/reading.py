@@ -1,32 +1,184 @@
-"""Read a cohort from clean tables with ages."""
+"""`read_cohort`: recognise the format, and hand it to its reader."""
 
 import os
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
 
-import numpy as np
-import pandas as pd
+from dxtopics.cohort import limits, ukb
+from dxtopics.cohort.cells import Rows
+from dxtopics.cohort.cohort import Cohort
+from dxtopics.cohort.long_tables import read_long_tables
+from dxtopics.cohort.meds import is_meds, read_meds
+from dxtopics.cohort.omop import is_omop, read_omop
+from dxtopics.cohort.options import Moment, Options, Source, as_list, header_key
+from dxtopics.cohort.sources import find_table, open_table
+from dxtopics.errors import DxtopicsError
 
-from dxtopics.cohort.cohort import SEXES, Cohort
+type CodeMapSource = Source | Mapping[str, str | Iterable[str]]
+type CodesSource = Source | Mapping[str, str]
 
 
-def _load(source: Any) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source.copy()
-    if os.fspath(source).endswith(".parquet"):
-        return pd.read_parquet(source)
-    return pd.read_csv(source, dtype={"person": str, "code": str})
+def read_cohort(
+    diagnoses: Source | Sequence[Source],
+    people: Source | None = None,
+    *,
+    deaths: Source | None = None,
+    columns: Mapping[str, str | None] | None = None,
+    entry: Moment | None = None,
+    end: Moment | Mapping[str, Moment] | None = None,
+    run_in: float = 0.0,
+    vocabulary: str | None = None,
+    roll_up: bool = False,
+    code_map: CodeMapSource | Sequence[CodeMapSource] | None = None,
+    map_level: int | Literal["all"] | None = None,
+    codes: CodesSource | Sequence[CodesSource] | None = None,
+    single_sex: Mapping[str, str | None] | None = None,
+    min_records: int = 1,
+    keep: str | Sequence[str] | None = None,
+    categorical: str | Sequence[str] | None = None,
+    sex_codes: Mapping[str | int, str] | None = None,
+    day_first: bool | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    source_codes: bool = False,
+    schema: str | None = None,
+    code_prefix: str | Sequence[str] | None = None,
+) -> Cohort:
+    """Read people and their first diagnoses from your own tables, or from an OMOP, UK Biobank or MEDS export.
+
+    A table is a DataFrame, a CSV or TSV file (perhaps compressed), a Parquet file, a workbook or a folder of parts.
+    `cohort.report` accounts for every person and row, and `cohort.check()` looks for problems. Follow-up is never
+    guessed from the diagnoses: it comes from the people table, or from `entry` and `end`.
+
+    Args:
+        diagnoses: A table with `person`, `code`, and `age` or `date`, or a list of them. Or an export: an OMOP folder
+            or DuckDB database, a MEDS folder, UK Biobank tables, or a folder made by `Cohort.write`.
+        people: A table with one row a person: `person`, and `entry_age` and `exit_age` or `birth_date`, `entry_date`
+            and `exit_date`. Optional: `died`, `death_date`, `censor_age`, `recruitment_age`, `sex`, a sampling
+            `weight`, and covariates. Beside an export, it selects people and adds its columns.
+        deaths: A table with `person` and `death_date` or `death_age`. A person's earliest row counts.
+        columns: Your header for each role, as in `{"person": "eid"}`. A role such as `"people.person"` or
+            `"map.code"` applies to that table alone. None turns a role off.
+        entry: The earliest start of follow-up: an age, a date or "birth". For MEDS, also "first_record".
+        end: The latest end of follow-up: an age or a date. For MEDS, also "last_record". For UK Biobank, also a date
+            for each of "England", "Scotland" and "Wales".
+        run_in: Years by which to delay entry, so that diagnoses recorded just after it are history.
+        vocabulary: "ICD10" or "ICD9": codes then match whatever their dots and case. A column of that name wins.
+        roll_up: Cut ICD codes to the three characters before the dot.
+        code_map: A table with `code` and `disease`, a published phecode map, a dict, or a list of these.
+        map_level: How many decimals of the map's diseases to keep, or "all" for every level at once. By default
+            phecodes keep one, and no code gives both a disease and its parent.
+        codes: A table with `code` and any of `label`, `sex` and `recorded`; a dict of labels; or a list of these.
+        single_sex: "female", "male" or "both" for codes or patterns such as `"O*"`. It overrides maps and `codes`.
+        min_records: On how many different days a disease must be recorded. It is dated at the last of those.
+        keep: The other columns of the people table to read. By default, all.
+        categorical: Columns of the people table whose numbers are labels, such as a site.
+        sex_codes: What the sex column's values mean, as in `{1: "male", 2: "female"}`.
+        day_first: Whether 01/02/2010 is 1 February. Needed only if no date in the table shows it.
+        encoding: The encoding of text files.
+        sheet: The workbook's sheet of diagnoses, if its header does not single it out.
+        source_codes: For OMOP, read `condition_source_value` instead of the standard concept.
+        schema: For OMOP in DuckDB, the schema, if several have a `person` table.
+        code_prefix: For MEDS, how diagnosis codes start, if not with `DIAGNOSIS`, `CONDITION`, `ICD9` or `ICD10`.
+
+    Raises:
+        DxtopicsError: If the input cannot be read, or could be read in two ways. The message says what to change.
+    """
+    options = Options(
+        columns=columns or {},
+        entry=entry,
+        end=end,
+        run_in=run_in,
+        vocabulary=vocabulary,
+        roll_up=roll_up,
+        code_map=as_list(code_map),
+        map_level=map_level,
+        codes=as_list(codes),
+        single_sex=single_sex or {},
+        min_records=min_records,
+        keep=None if keep is None else as_list(keep),
+        categorical=as_list(categorical),
+        sex_codes=sex_codes or {},
+        day_first=day_first,
+        encoding=encoding,
+        sheet=sheet,
+        source_codes=source_codes,
+        schema=schema,
+        code_prefix=as_list(code_prefix),
+    )
+    sources: list[Source] = as_list(diagnoses)
+    if not sources:
+        raise DxtopicsError("The list of diagnosis tables is empty.")
+    cohort = _read(sources, people, _deaths(deaths, options), options)
+    present = {header_key(name) for name in cohort.people}
+    if absent := [name for name in (*(options.keep or ()), *options.categorical) if header_key(name) not in present]:
+        raise DxtopicsError(f"The people table has no column {absent[0]!r}, which keep= or categorical= names.")
+    return cohort
 
 
-def read_cohort(diagnoses: Any, people: Any) -> Cohort:
-    """Read diagnoses (`person`, `code`, `age`) and people (`person`, `entry_age`, `exit_age`, ...)."""
-    rows, table = _load(diagnoses), _load(people).reset_index(drop=True)
-    table["person"] = table["person"].astype(str)
-    for name in table.columns.drop("person"):
-        kind = float if pd.api.types.is_numeric_dtype(table[name]) else "category"
-        table[name] = table[name].astype({"died": bool, "sex": pd.CategoricalDtype(SEXES)}.get(name, kind))
-    row = pd.Index(table["person"]).get_indexer(rows["person"].astype(str))
-    rows = pd.DataFrame({"person": row, "code": rows["code"].astype(str).array, "age": rows["age"].to_numpy(float)})
-    rows = rows[(row >= 0) & (rows["age"] <= np.asarray(table["exit_age"])[row])]
-    rows = rows.sort_values(["person", "age", "code"]).drop_duplicates(["person", "code"], ignore_index=True)
-    person = pd.Categorical.from_codes(rows["person"], pd.Index(table["person"]))
-    return Cohort(table, rows.assign(person=person, code=rows["code"].astype("category")))
+def _read(sources: list[Source], people: Source | None, deaths: Rows | None, options: Options) -> Cohort:
+    only = sources[0] if len(sources) == 1 else None
+    path = Path(only).expanduser() if isinstance(only, str | os.PathLike) else None
+    saved = path is not None and path.is_dir() and find_table(path, "diagnoses") is not None
+    if path is not None and saved:
+        sources, people, options = _saved_folder(path, people, options)
+    own_people = (
+        None if people is None else open_table(people, "people", options.headers("people") | ukb.HEADERS, options)
+    )
+
+    if path is not None and not saved and is_omop(path):
+        _refuse_foreign_options("OMOP", options)
+        return read_omop(path, own_people, deaths, options)
+    if path is not None and not saved and is_meds(path):
+        _refuse_foreign_options("MEDS", options)
+        return read_meds(path, own_people, deaths, options)
+    tables = [
+        open_table(source, "diagnoses", options.headers("diagnoses") | ukb.HEADERS, options) for source in sources
+    ]
+    everything = tables if own_people is None else [*tables, own_people]
+    if any(map(ukb.is_ukb, everything)):
+        _refuse_foreign_options("UK Biobank", options)
+        return ukb.read_ukb(everything, deaths, options)
+    _refuse_foreign_options("long tables", options)
+    return read_long_tables(
+        tables, own_people, deaths, options, all_codes=saved and not (options.code_map or options.roll_up)
+    )
+
+
+def _saved_folder(folder: Path, people: Source | None, options: Options) -> tuple[list[Source], Source | None, Options]:
+    """Find the tables of a folder such as `Cohort.write` makes."""
+    diagnoses, own_people, codes, categories = (
+        find_table(folder, name) for name in ("diagnoses", "people", "codes", "categorical")
+    )
+    if codes is not None:
+        options = replace(options, codes=[codes, *options.codes])
+    if categories is not None and people is None:
+        table = open_table(categories, "categorical", {"column"}, options)
+        names = table.read({"column": table.require("column")}, limits.COLUMNS).text("column").to_pylist()
+        wanted = names if options.keep is None else [name for name in names if name in options.keep]
+        options = replace(options, categorical=[*options.categorical, *wanted])
+    return as_list(diagnoses), own_people if people is None else people, options
+
+
+def _deaths(source: Source | None, options: Options) -> Rows | None:
+    if source is None:
+        return None
+    table = open_table(source, "deaths", options.headers("deaths") | ukb.HEADERS, options)
+    if "person" not in options.named("deaths") and (eid := table.position("eid")) is not None:
+        return table.read(table.roles("deaths", "death_date|death_age") | {"person": eid}, limits.EPISODES)
+    return table.read(table.roles("deaths", "person", "death_date|death_age"), limits.EPISODES)
+
+
+def _refuse_foreign_options(format: str, options: Options) -> None:
+    """An option that this format ignores would silently not do what was asked."""
+    given = {
+        "source_codes": ("OMOP", options.source_codes),
+        "schema": ("OMOP", options.schema),
+        "code_prefix": ("MEDS", options.code_prefix),
+        "An end by nation": ("UK Biobank", isinstance(options.end, Mapping)),
+    }
+    for option, (home, value) in given.items():
+        if value and home != format:
+            raise DxtopicsError(f"{option} applies only to {home}, but this input is read as {format}.")

@@ -4,9 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 type Outcome = Literal["read", "added", "dropped", "kept", "moved", "note"]
+
+ENDS_AT_LAST_RECORD = "alive, with follow-up that ends on the day of a diagnosis"
+END_IS_LAST_RECORD = "follow-up ends at their last event of any kind"
 
 _ORDER: tuple[Outcome, ...] = ("read", "added", "dropped", "kept", "moved", "note")
 
@@ -42,7 +47,8 @@ class CohortReport:
             totals[table, outcome, reason] = totals.get((table, outcome, reason), 0) + int(number)
         tables = list(dict.fromkeys(["people", "diagnoses", *(key[0] for key in totals)]))
         merged = [Line(*key, number) for key, number in totals.items() if number or key[1] in ("read", "kept")]
-        return cls(tuple(sorted(merged, key=lambda line: (tables.index(line.table), _ORDER.index(line.outcome)))))
+        merged.sort(key=lambda line: (tables.index(line.table), _ORDER.index(line.outcome), -line.number, line.reason))
+        return cls(tuple(merged))
 
     def count(self, table: str, outcome: Outcome, reason: str = "") -> int:
         """Total the lines of a table ("people" or "diagnoses") with this outcome whose reason contains `reason`."""
@@ -69,3 +75,12 @@ class CohortReport:
 
     def _repr_html_(self) -> str:
         return str(self.to_frame().to_html(index=False, formatters={"count": "{:,}".format}))
+
+
+class Ledger(list[Line]):
+    """The lines of a report while a cohort is being read."""
+
+    def add(self, table: str, outcome: Outcome, reason: str, amount: int | np.integer | NDArray[np.bool_]) -> None:
+        """Record a number of entries, or those where a mask is true."""
+        number = np.count_nonzero(amount) if isinstance(amount, np.ndarray) else amount
+        self.append(Line(table, outcome, reason, int(number)))
