@@ -6,6 +6,9 @@ import warnings
 import typer
 
 from dxtopics.cli.check import check
+from dxtopics.cli.demo import demo
+from dxtopics.cli.fitting import fit
+from dxtopics.cli.simulation import simulate
 from dxtopics.errors import DxtopicsError
 
 app = typer.Typer(
@@ -16,7 +19,10 @@ app = typer.Typer(
     # Tracebacks with local variables would print health records.
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
 app.command()(check)
+app.command()(fit)
+app.command()(simulate)
 
 
 def main() -> None:

@@ -1,0 +1,106 @@
+"""The curvature behind the M-step: the prior's precision plus the information in the expected counts."""
+
+from typing import Any
+
+import numpy as np
+
+from dxtopics.models.topics.kernel import Counts
+from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.priors import Floats
+
+
+class Curvature:
+    """An approximation to minus the Hessian of the log posterior in z, cheap to invert.
+
+    For β it has one block a disease: the disease's age curve μ[d], coupled to each topic's ψ[k,d] and f[k,d].
+    The terms that all diseases share, and those of Θ, are smaller blocks beside them.
+    """
+
+    def __init__(self, layout: Layout, counts: Counts) -> None:
+        self.layout = layout
+        design, scale = layout.design, layout.scales
+        n_diseases, _, n_topics = counts.cases.shape
+        # Where cases exceed their expectation, the cases are the information at the optimum that the step aims for.
+        level = counts.expected.sum(1, keepdims=True)
+        information = counts.expected * np.maximum(counts.cases.sum(1, keepdims=True) / np.maximum(level, 1e-300), 1)
+        by_disease = information.sum(2)
+
+        own = np.column_stack([np.full(design.grid.count, scale["affinity"]), scale["topic_age"] * design.topic_basis])
+        shared = scale["disease_age"] * design.age_basis
+        n_own, n_shared = own.shape[1], shared.shape[1]
+        blocks = _weighted_products(own, own, information) + np.eye(n_own)[:, :, None]
+        blocks[:, 0, 0] += scale["affinity"] ** 2 * counts.evidence_information[:n_diseases]
+        coupling = _weighted_products(shared, own, information)
+        self.own_inverse = _invert_blocks(blocks)
+        self.reaction = np.einsum("dijk,dmjk->dmik", self.own_inverse, coupling).reshape(n_diseases, n_shared, -1)
+        schur = _weighted_products(shared, shared, by_disease[:, :, None])[..., 0] + np.eye(n_shared)
+        schur -= self.reaction @ coupling.reshape(n_diseases, n_shared, -1).swapaxes(1, 2)
+        self.shared_inverse = np.linalg.inv(schur)
+
+        trend, ages = scale["age_trend"] * design.age_basis, scale["baseline_age"] * design.age_basis
+        self.trend_inverse = np.linalg.inv(np.eye(n_shared) + (trend.T * by_disease.sum(0)) @ trend)
+        curves = np.column_stack([np.full(design.grid.count, scale["baseline"]), ages])
+        baseline = _weighted_products(curves, curves, counts.baseline_information[None])[0].transpose(2, 0, 1)
+        self.baseline_inverse = np.linalg.inv(np.eye(n_shared + 1) + baseline)
+
+        diagonal = {name: np.zeros(shape) for name, shape in layout.shapes.items()}
+        diagonal["stratum_effect"] += counts.stratum_expected
+        diagonal["topic_level"] += information.sum((0, 1))
+        diagonal["affinity"] += counts.evidence_information
+        diagonal["covariate_effect"] += counts.baseline_information.sum(0)
+        diagonal["carryover"] += counts.carryover_information
+        diagonal["evidence_weight"] += counts.evidence_information.sum(1)
+        diagonal["decay"] += counts.carryover_information.sum() * np.array([0.1, 0.2, 0.3])
+        self.diagonal = 1 + layout.scale**2 * layout.join(diagonal)
+
+    def solve(self, gradient: Floats) -> Floats:
+        """The Newton step for a gradient."""
+        step = gradient / self.diagonal
+        given, result = self.layout.split(gradient), self.layout.split(step)
+        n_diseases = len(self.reaction)
+
+        own = np.concatenate([given["affinity"][:n_diseases, None], given["topic_age"]], axis=1)
+        shared = self.shared_inverse @ (
+            given["disease_age"][..., None] - self.reaction @ own.reshape(n_diseases, -1, 1)
+        )
+        own = np.einsum("dijk,djk->dik", self.own_inverse, own) - (shared.swapaxes(1, 2) @ self.reaction).reshape(
+            own.shape
+        )
+        result["disease_age"][:], result["affinity"][:n_diseases], result["topic_age"][:] = (
+            shared[..., 0],
+            own[:, 0],
+            own[:, 1:],
+        )
+
+        result["age_trend"][:] = self.trend_inverse @ given["age_trend"]
+        curves = np.einsum("kij,jk->ik", self.baseline_inverse, np.vstack([given["baseline"], given["baseline_age"]]))
+        result["baseline"][:], result["baseline_age"][:] = curves[0], curves[1:]
+        return step
+
+    def variances(self) -> dict[str, Floats]:
+        """The approximate posterior variance in z of the parameters whose scale the data can set."""
+        own = np.einsum("diik->dik", self.own_inverse)
+        own = own + ((self.shared_inverse @ self.reaction) * self.reaction).sum(1).reshape(own.shape)
+        return {
+            "disease_age": np.einsum("dii->di", self.shared_inverse),
+            "affinity": own[:, 0],
+            "topic_age": own[:, 1:],
+        }
+
+
+def _weighted_products(left: Floats, right: Floats, weights: Floats) -> Any:
+    """(n, i, j, k): Σ over ages of left[t,i] · right[t,j] · weights[n,t,k]."""
+    products = (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+    return (products.T @ weights).reshape(len(weights), left.shape[1], right.shape[1], -1)
+
+
+def _invert_blocks(blocks: Floats) -> Floats:
+    """Invert each positive-definite blocks[n,:,:,k]. Sweeping all at once is several times faster than LAPACK."""
+    swept = np.ascontiguousarray(blocks.transpose(1, 2, 0, 3))
+    for pivot in range(len(swept)):
+        column, reciprocal = swept[pivot].copy(), 1 / swept[pivot, pivot]
+        scaled = column * reciprocal
+        swept -= column[:, None] * scaled
+        swept[pivot] = swept[:, pivot] = scaled
+        swept[pivot, pivot] = -reciprocal
+    return np.ascontiguousarray(-swept.transpose(2, 0, 1, 3))

@@ -1,0 +1,146 @@
+"""Fitting by EM: starts, prior scales, restarts and the final ascent."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.inference.topics.alignment import agreement
+from dxtopics.inference.topics.ascent import Ascent
+from dxtopics.inference.topics.model import TopicModel
+from dxtopics.inference.topics.progress import Advance, progress_bar
+from dxtopics.inference.topics.result import Fit, assemble
+from dxtopics.inference.topics.start import Starts, continued_start
+from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.shard import Shard
+
+TOLERANCE = 5e-4
+# A large cohort starts from a fit to every few of its people, as long as those hold this many diagnoses.
+_WARM_DIAGNOSES = 200_000
+# Restarts are the default where one pass covers fewer person-bins × topics than this.
+_CHEAP_PASS, _DEFAULT_RESTARTS = 1_000_000, 3
+
+
+class _Settings(NamedTuple):
+    nats: float
+    max_iterations: int
+    accelerate: bool
+
+
+def fit_em(
+    model: TopicModel,
+    *,
+    seed: int = 0,
+    tolerance: float = TOLERANCE,
+    max_iterations: int = 1000,
+    restarts: int | None = None,
+    accelerate: bool = True,
+    start: Fit | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """The posterior mode. See `fit` for the options."""
+    if not tolerance > 0 or max_iterations < 1 or (restarts or 0) < 0:
+        raise DxtopicsError("tolerance and max_iterations must be positive, and restarts cannot be negative.")
+    if restarts is None:
+        cheap = 1 < model.design.n_topics < _CHEAP_PASS / model.crude.observed.sum()
+        restarts = _DEFAULT_RESTARTS if cheap and start is None and accelerate else 0
+    settings = _Settings(tolerance * max(model.crude.cases.sum(), 1), max_iterations, accelerate)
+    with progress_bar(progress) as advance:
+        search = _Search(model, settings, advance)
+        try:
+            search.run(seed, restarts, start)
+        except KeyboardInterrupt:
+            if not search.ascents:
+                raise
+            search.interrupted = True
+    return search.result(seed, tolerance)
+
+
+def _every(shard: Shard, step: int) -> Shard:
+    return shard.take(np.arange(0, len(shard.row), step))
+
+
+class _Search:
+    """Every ascent that one fit makes."""
+
+    def __init__(self, model: TopicModel, settings: _Settings, advance: Advance) -> None:
+        self.model, self.settings, self.advance = model, settings, advance
+        self.ascents: list[Ascent] = []
+        self.stage, self.interrupted = "", False
+
+    def run(self, seed: int, restarts: int, start: Fit | None) -> None:
+        model, (nats, max_iterations, _) = self.model, self.settings
+        layout = Layout(replace(model.design, priors=model.design.priors.fixed()))
+        learned, starts = model.design.priors.learned, Starts(model.shards, layout.design, seed)
+        if start is None:
+            first = self._warm_up(layout, starts.draw(layout), learned)
+        else:
+            first = self._begin(model.shards, *continued_start(model, start))
+        if start is None or not start.idata.attrs.get("scales_frozen", 1):
+            self.stage = "choosing prior scales"
+            first.learn_scales(learned)
+        self.stage = "climbing"
+        first.converge(nats, max_iterations)
+        for number in range(restarts):
+            ascent = self._warm_up(first.layout, starts.draw(first.layout), ())
+            self.stage = f"restart {number + 1} of {restarts}"
+            ascent.converge(nats, max_iterations)
+
+    def _begin(self, shards: Any, layout: Layout, z: Floats) -> Ascent:
+        def report() -> None:
+            self.advance(f"EM, {self.stage}: step {ascent.iterations}, log posterior {ascent.point.log_posterior:,.1f}")
+
+        ascent = Ascent(shards, layout, z, self.settings.accelerate, report)
+        self.ascents.append(ascent)
+        return ascent
+
+    def _warm_up(self, layout: Layout, z: Floats, learned: tuple[str, ...]) -> Ascent:
+        """An ascent on everyone, begun where an ascent on some of them ends."""
+        diagnoses = int(self.model.crude.cases.sum())
+        if (step := min(diagnoses // _WARM_DIAGNOSES, 10)) >= 3:
+            self.stage = f"warming up on one person in {step}"
+            warm = self._begin(self.model.shards.map(_every, step), layout, z)
+            warm.learn_scales(learned)
+            warm.converge(TOLERANCE * diagnoses / step, self.settings.max_iterations)
+            ascent = self._begin(self.model.shards, warm.layout, warm.point.z)
+            self.ascents.remove(warm)
+            return ascent
+        return self._begin(self.model.shards, layout, z)
+
+    def result(self, seed: int, tolerance: float) -> Fit:
+        whole = [ascent for ascent in self.ascents if ascent.shards is self.model.shards] or self.ascents
+        best = max(whole, key=lambda ascent: ascent.point.log_posterior)
+        cases = [ascent.counted().counts.cases.sum(1).T for ascent in whole]  # type: ignore[union-attr]
+        reference = cases[whole.index(best)]
+        z = best.layout.reorder_topics(best.point.z, np.argsort(-reference.sum(1), kind="stable"))
+        history = xr.Dataset(
+            {
+                "log_posterior": ("step", best.trace),
+                "start_log_posterior": ("start", [ascent.point.log_posterior for ascent in whole]),
+                "start_agreement": ("start", [agreement(reference, each) for each in cases]),
+            }
+        )
+        converged = best.converged and not self.interrupted
+        if not converged:
+            cause = "was interrupted" if self.interrupted else f"used all {self.settings.max_iterations} iterations"
+            warnings.warn(
+                f"EM {cause} and has not converged. The best point so far is kept: continue with "
+                "fit(model, start=this_fit), or raise max_iterations.",
+                DxtopicsWarning,
+                stacklevel=4,
+            )
+        return assemble(
+            self.model.with_design(best.layout.design),
+            z[None, None],
+            method="em",
+            converged=converged,
+            groups={"em": history},
+            seed=seed,
+            tolerance=tolerance,
+            iterations=best.iterations,
+            scales_frozen=int(self.stage == "climbing" or self.stage.startswith("restart") or len(whole) > 1),
+        )

@@ -1,0 +1,55 @@
+"""The one call that fits a topic model, by any method."""
+
+import inspect
+import time
+from importlib import import_module
+from typing import Any, Literal
+
+from threadpoolctl import threadpool_limits
+
+from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics.model import TopicModel
+from dxtopics.inference.topics.result import Fit
+
+# Each is a module here with a function fit_<method>, imported on use so that EM never loads PyMC.
+METHODS = ("em", "nuts", "advi")
+
+
+def fit(
+    model: TopicModel,
+    method: Literal["em", "nuts", "advi"] = "em",
+    *,
+    seed: int = 0,
+    progress: bool | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit a topic model. Every method returns a `Fit`, and the same seed gives the same fit.
+
+    Args:
+        model: The model and its people.
+        method: "em" finds the posterior mode, "nuts" samples the posterior, and "advi" approximates it.
+        seed: For the starts and the draws.
+        progress: Whether to show a progress bar. By default, in a terminal or a notebook.
+        **options: The method's own, below.
+
+    Options of EM:
+        tolerance: Stop when the log posterior is estimated to be within this many nats a diagnosis of its peak.
+        max_iterations: Give up, and report no convergence, after this many steps at the final prior scales.
+        restarts: How many more starts to try. By default 3 for a small model and none for a large one.
+        accelerate: False takes plain E and M steps.
+        start: An earlier fit to continue from. An interrupted fit keeps its best point for this.
+    """
+    if method not in METHODS:
+        raise DxtopicsError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    if not isinstance(model, TopicModel):
+        raise DxtopicsError(f"fit needs a TopicModel, not a {type(model).__name__}: pass TopicModel(cohort, n_topics).")
+    run = getattr(import_module(f"{__package__}.{method}"), f"fit_{method}")
+    accepted = list(inspect.signature(run).parameters)[1:]
+    if unknown := [name for name in options if name not in accepted]:
+        raise DxtopicsError(f"method={method!r} has no option {unknown[0]!r}. It takes {', '.join(accepted)}.")
+    began = time.perf_counter()
+    # The kernel already uses every core, and idle BLAS threads spin against it.
+    with threadpool_limits(1, "blas"):
+        result: Fit = run(model, seed=seed, progress=progress, **options)
+    result.idata.attrs["seconds"] = time.perf_counter() - began
+    return result

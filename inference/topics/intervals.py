@@ -1,0 +1,50 @@
+"""Point estimates and credible intervals from draws, as labelled arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dxtopics.errors import DxtopicsError
+from dxtopics.models.topics.priors import Floats
+
+BOUNDS = ["estimate", "lower", "upper"]
+MAX_CELLS = 300_000_000
+# How many numbers may be held at once while quantiles are taken over draws.
+CELLS_AT_ONCE = 20_000_000
+
+
+def check_interval(interval: float | None) -> None:
+    if interval is not None and (isinstance(interval, bool) or not 0 < interval < 1):
+        raise DxtopicsError(f"interval is a probability between 0 and 1, such as 0.9, not {interval!r}.")
+
+
+def check_output_size(*shape: int) -> None:
+    """Refuse a result for many people before it exhausts memory."""
+    if (cells := int(np.prod(shape, dtype=float))) > MAX_CELLS:
+        raise DxtopicsError(
+            f"The result would hold {cells:,} numbers, and the limit is {MAX_CELLS:,}. "
+            "Ask for fewer people at a time, with cohort.take(...)."
+        )
+
+
+def mean_of(values: Iterable[Floats]) -> Floats:
+    """The mean of arrays that need not fit in memory together."""
+    total, count = np.zeros(()), 0
+    for value in values:
+        total, count = value if count == 0 else total + value, count + 1
+    return np.asarray(total / count) if count > 1 else total
+
+
+def with_bounds(estimate: Floats, draws: Iterable[Floats], interval: float) -> Floats:
+    """(..., bound): the estimate, and the equal-tailed interval of the draws."""
+    bounds = np.quantile(np.stack(list(draws)), [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    return np.stack([estimate, *bounds], axis=-1)
+
+
+def labelled(values: Floats, dims: Sequence[str], coords: Mapping[str, Any], name: str, **attrs: Any) -> xr.DataArray:
+    """An array with named axes. One axis more than `dims` is `bound`."""
+    if values.ndim > len(dims):
+        dims, coords = (*dims, "bound"), {**coords, "bound": BOUNDS}
+    return xr.DataArray(values, dims=dims, coords={dim: coords[dim] for dim in dims}, name=name, attrs=attrs)

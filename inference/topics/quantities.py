@@ -1,0 +1,62 @@
+"""What the data identify, at one value of the parameters.
+
+The offsets a, ψ, m and c are separated only by their priors. β, Θ, loadings and contrasts of γ are not.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from dxtopics.cohort.cohort import SEXES
+from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.kernel import Counts
+from dxtopics.models.topics.likelihood import sums
+from dxtopics.models.topics.parameters import Tables, logit_hazards
+from dxtopics.models.topics.parts import Parts
+from dxtopics.models.topics.priors import Floats
+
+
+def expected_counts(shards: Parts, design: Design, tables: Tables) -> Counts:
+    counts = sums(shards, design, tables, with_counts=True).counts
+    assert counts is not None
+    return counts
+
+
+def loadings(counts: Counts) -> Floats:
+    """(topic, disease): each topic's share of a disease's cases, or of its expected cases if it has none."""
+    cases = (counts.cases.sum(1) + 1e-12 * counts.expected.sum(1) + 1e-300).T
+    return np.asarray(cases / cases.sum(0))
+
+
+def mean_activation(total: Floats) -> Floats:
+    """(age, topic): a sum over people as a mean, NaN where there was nobody."""
+    people = total.sum(-1, keepdims=True)
+    return np.asarray(total / np.where(people > 0, people, np.nan))
+
+
+def has_sex(design: Design) -> bool:
+    return bool(design.strata) and design.strata[0].name == "sex"
+
+
+def hazards(design: Design, tables: Tables, diseases: slice = slice(None)) -> Floats:
+    """β: (topic, disease, age), then sex if the model has it. Other strata stand at their average."""
+    some = tables._replace(common=tables.common[diseases], level=tables.level[diseases], shape=tables.shape[diseases])
+    logit = logit_hazards(design, some).transpose(2, 0, 1)
+    if not has_sex(design):
+        return np.asarray(expit(logit))
+    offset = tables.stratum[0, diseases, None] * design.strata[0].contrasts[:2, 0]
+    possible = np.stack([design.possible_for(sex)[: len(design.diseases)][diseases] for sex in SEXES], axis=-1)
+    return np.asarray(expit(logit[..., None] + offset[:, None]) * possible[:, None])
+
+
+def reference_bins(observed: Any) -> Any:
+    """The bins at the quartiles of follow-up, where the data say most about hazards."""
+    return np.unique(np.searchsorted(np.cumsum(observed), np.array([0.25, 0.5, 0.75]) * observed.sum()))
+
+
+def leading_diseases(cases: Floats) -> Any:
+    """(topic, rank): each topic's diseases, those first that it gives both many cases and more than their share."""
+    share = cases / np.maximum(cases.sum(1, keepdims=True), 1e-300)
+    lift = np.log(np.maximum(share, 1e-300) / np.maximum(cases.sum(0) / max(cases.sum(), 1e-300), 1e-300))
+    return np.argsort(-share * (lift + 1e-9), axis=1, kind="stable")

@@ -1,0 +1,305 @@
+"""A fitted topic model."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dxtopics import __version__
+from dxtopics.cohort import Cohort
+from dxtopics.cohort.cohort import SEXES
+from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics import quantities
+from dxtopics.inference.topics.intervals import (
+    CELLS_AT_ONCE,
+    check_interval,
+    check_output_size,
+    labelled,
+    mean_of,
+    with_bounds,
+)
+from dxtopics.inference.topics.model import TopicModel
+from dxtopics.inference.topics.storage import read_tree, write_tree
+from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.kernel import ACTIVATIONS
+from dxtopics.models.topics.likelihood import by_person, local_shards, person_log_likelihood, run_pass
+from dxtopics.models.topics.parameters import DIMS, Layout, Tables
+from dxtopics.models.topics.parts import LocalParts
+from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.shard import Shard, divide
+
+DRAWS = 200
+# A mean over fewer people than this says too much about each of them to be saved.
+_FEWEST_PEOPLE = 5
+
+
+class Fit:
+    """The result of `fit`, whatever the method.
+
+    Methods return point estimates: the mode for EM, and the posterior mean where there are draws. With `interval=0.9`
+    they gain a last axis `bound`, holding "estimate", "lower" and "upper". Methods that take a cohort accept any
+    people, seen in training or not.
+
+    Attributes:
+        design: The frozen model, with the prior scales that were used.
+        idata: An ArviZ DataTree. `posterior` holds what the data identify, `parameters` the raw parameters,
+            `aggregates` sums over the training people, and `em` the path to the mode.
+        model: The model with its people, or None after `load`.
+    """
+
+    def __init__(self, design: Design, idata: xr.DataTree, model: TopicModel | None = None) -> None:
+        self.design, self.idata, self.model = design, idata, model
+        self.layout = Layout(design)
+
+    @property
+    def method(self) -> str:
+        """How it was fitted: "em", "nuts" or "advi"."""
+        return str(self.idata.attrs["method"])
+
+    @property
+    def converged(self) -> bool:
+        """Whether the method met its own test of convergence."""
+        return bool(self.idata.attrs["converged"])
+
+    @cached_property
+    def chains(self) -> Floats:
+        """(chain, draw, parameter): the non-centred parameters z. EM has one draw, its mode."""
+        return self.layout.standardise({name: self.idata["parameters"][name].to_numpy() for name in DIMS})
+
+    @property
+    def centre(self) -> Floats:
+        """The mode of z for EM, and its mean otherwise."""
+        return np.asarray(self.chains.mean((0, 1)))
+
+    def point_draws(self, count: int = DRAWS) -> Floats:
+        """(draw, parameter): up to `count` values of z, over which a point estimate is the mean."""
+        every = self.chains.reshape(-1, self.layout.size)
+        return every[np.linspace(0, len(every) - 1, min(count, len(every))).round().astype(int)]
+
+    def interval_draws(self, count: int = DRAWS) -> Floats:
+        """(draw, parameter): up to `count` values of z for credible intervals."""
+        if self.method == "em":
+            raise DxtopicsError("An EM fit has no draws.")
+        return self.point_draws(count)
+
+    def estimate(self, function: Callable[[Tables], Floats], interval: float | None = None) -> Floats:
+        """The point estimate of any function of the model's tables, with a last axis of bounds if asked for."""
+        check_interval(interval)
+        draws = (function(self.layout.tables(z)) for z in self.point_draws())
+        if interval is None:
+            return mean_of(draws)
+        if self.method == "em":
+            return with_bounds(
+                mean_of(draws), (function(self.layout.tables(z)) for z in self.interval_draws()), interval
+            )
+        values = list(draws)
+        return with_bounds(mean_of(values), values, interval)
+
+    def label(
+        self, values: Floats, dims: tuple[str, ...], name: str, interval: float | None, **coords: Any
+    ) -> xr.DataArray:
+        """Name the axes of an estimate, and say where its interval comes from."""
+        source = "laplace" if self.method == "em" else self.method
+        attrs = {} if interval is None else {"interval": interval, "interval_method": source}
+        return labelled(values, dims, {**self.design.coords, "sex": SEXES, **coords}, name, **attrs)
+
+    def training_cohort(self, cohort: Cohort | None = None) -> Cohort:
+        """`cohort` if one is given, and otherwise the people that the fit was made on."""
+        if cohort is None and self.model is None:
+            raise DxtopicsError("A saved fit holds no people. Pass them as cohort=.")
+        return self.model.cohort if cohort is None and self.model else checked(cohort)
+
+    def hazards(self, interval: float | None = None) -> xr.DataArray:
+        """β, the chance of a first diagnosis in one bin while a topic is active: (topic, disease, age), and sex if known."""
+        design = self.design
+        n_diseases = len(design.diseases)
+        size = max(CELLS_AT_ONCE // (2 * DRAWS * design.n_topics * design.grid.count), 1) if interval else n_diseases
+        blocks = [
+            self.estimate(lambda tables, at=at: quantities.hazards(design, tables, slice(at, at + size)), interval)  # type: ignore[misc]
+            for at in range(0, n_diseases, size)
+        ]
+        dims = ("topic", "disease", "age", *(["sex"] if quantities.has_sex(design) else []))
+        return self.label(np.concatenate(blocks, axis=1), dims, "hazard", interval)
+
+    def loadings(self, interval: float | None = None) -> xr.DataArray:
+        """(topic, disease): each topic's share of a disease's cases among the training people."""
+        check_interval(interval)
+        draws = self.idata["posterior"]["loadings"].stack(sample=("chain", "draw")).transpose("sample", ...).to_numpy()
+        values = draws.mean(0)
+        if interval is not None:
+            values = with_bounds(values, draws, interval)
+        return self.label(values, ("topic", "disease"), "loading", interval)
+
+    def activation(self, cohort: Cohort | None = None, interval: float | None = None) -> xr.Dataset:
+        """When each topic is active in each person: (person, age, topic), NaN outside follow-up.
+
+        `theta` is Θ, the chance before the bin's diagnoses are seen, and `expected_u` is E[u], the chance after.
+        """
+        cohort, design = self.training_cohort(cohort), self.design
+        cells = 2 * design.grid.count * design.n_topics
+        check_output_size(len(cohort), cells, 3 if interval else 1)
+        size = CELLS_AT_ONCE // (cells * (DRAWS if interval else 10)) + 1
+        whole = local_shards(cohort, design).items
+        shards = LocalParts([part for shard in whole for part in divide(shard, len(shard.row) // size + 1)])
+        if interval:
+            self.interval_draws()
+
+        def of_shard(shard: Shard) -> Floats:
+            return self.estimate(lambda tables: np.stack(run_pass(shard, design, tables, ACTIVATIONS)[3:], 1), interval)
+
+        both, dims = by_person(shards, shards.results(of_shard)), ("person", "age", "topic")
+        return self._pair(both[:, 0], both[:, 1], dims, interval, person=cohort.people["person"].to_numpy(object))
+
+    def population_activation(self, cohort: Cohort | None = None, interval: float | None = None) -> xr.Dataset:
+        """The weighted means of `theta` and `expected_u` over the people observed at each age: (age, topic).
+
+        Without a cohort these are the training people's, NaN at ages that fewer than five of them reached.
+        """
+        if cohort is None and interval is None:
+            return self.idata["aggregates"].to_dataset()[["theta", "expected_u"]]
+        shards = local_shards(self.training_cohort(cohort), self.design)
+
+        def means(tables: Tables) -> Floats:
+            counts = quantities.expected_counts(shards, self.design, tables)
+            return quantities.mean_activation(np.stack([counts.prior, counts.posterior]))
+
+        theta, expected_u = self.estimate(means, interval)
+        return self._pair(theta, expected_u, ("age", "topic"), interval)
+
+    def _pair(
+        self, theta: Floats, expected_u: Floats, dims: tuple[str, ...], interval: float | None, **coords: Any
+    ) -> xr.Dataset:
+        pair = {"theta": theta, "expected_u": expected_u}
+        return xr.Dataset({name: self.label(values, dims, name, interval, **coords) for name, values in pair.items()})
+
+    def log_likelihood(self, cohort: Cohort | None = None) -> xr.DataArray:
+        """(person,): the log probability of each person's follow-up, averaged over draws on the probability scale."""
+        cohort = self.training_cohort(cohort)
+        shards, draws = local_shards(cohort, self.design), self.point_draws()
+        total = np.full(len(cohort), -np.inf)
+        for z in draws:
+            total = np.logaddexp(total, person_log_likelihood(shards, self.design, self.layout.tables(z)))
+        persons = cohort.people["person"].to_numpy(object)
+        return self.label(total - np.log(len(draws)), ("person",), "log_likelihood", None, person=persons)
+
+    def topics(self, diseases: int = 3) -> pd.DataFrame:
+        """Each topic's share of all diagnoses, its share of person-time, and its leading diseases."""
+        aggregates = self.idata["aggregates"]
+        cases = (self.loadings() * aggregates["weighted_cases"]).to_numpy()
+        names = [[self.design.labels[d] for d in row[:diseases]] for row in quantities.leading_diseases(cases)]
+        table = {
+            "diagnoses": cases.sum(1) / max(cases.sum(), 1e-300),
+            "person_time": aggregates["person_time"].to_numpy(),
+            "leading_diseases": [", ".join(row) for row in names],
+        }
+        return pd.DataFrame(table).rename_axis("topic")
+
+    def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = False) -> None:
+        """Write one NetCDF file. It holds nothing about any one person, unless `log_likelihood` asks for that group."""
+        write_tree(path, self.design, self.idata, with_log_likelihood=log_likelihood)
+
+    def _headline(self) -> str:
+        design, attrs = self.design, self.idata.attrs
+        return (
+            f"{design.n_topics} topics of {len(design.diseases):,} diseases, ages {design.grid.start:g} to "
+            f"{design.grid.end:g}, from {attrs['people']:,} people and {int(self.idata['aggregates']['cases'].sum()):,} "
+            f"first diagnoses. {self.method.upper()} {'converged' if self.converged else 'did NOT converge'}."
+        ) + (f" Codes left out of the model: {attrs['codes_left_out']:,}." if attrs["codes_left_out"] else "")
+
+    def __repr__(self) -> str:
+        rows = (
+            f"{topic:>5}  {diagnoses:>9.1%}  {time:>11.1%}  {names}"
+            for topic, diagnoses, time, names in self.topics().itertuples()
+        )
+        return "\n".join([self._headline(), "topic  diagnoses  person-time  leading diseases", *rows])
+
+    def _repr_html_(self) -> str:
+        with pd.option_context("display.max_colwidth", None):
+            return f"<p>{escape(self._headline())}</p>" + self.topics().to_html(float_format="{:.1%}".format)
+
+
+def checked(cohort: Any) -> Cohort:
+    if not isinstance(cohort, Cohort):
+        raise DxtopicsError(f"Expected a cohort from read_cohort, not a {type(cohort).__name__}.")
+    return cohort
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a fit that `Fit.save` wrote."""
+    return Fit(*read_tree(path))
+
+
+def assemble(
+    model: TopicModel, chains: Floats, *, method: str, converged: bool, groups: Mapping[str, xr.Dataset], **attrs: Any
+) -> Fit:
+    """The fit for draws of z (chain, draw, parameter) whose topics are already in their final order."""
+    design, layout = model.design, Layout(model.design)
+    reference = quantities.reference_bins(model.crude.observed)
+    hidden = np.where(model.crude.observed < _FEWEST_PEOPLE, np.nan, 1)[:, None]
+    found: dict[str, list[Floats]] = {"loadings": [], "population_activation": [], "hazard": [], "covariate_effect": []}
+    time = np.zeros((2, design.grid.count, design.n_topics))
+    for z in chains.reshape(-1, layout.size):
+        tables = layout.tables(z)
+        counts = quantities.expected_counts(model.shards, design, tables)
+        time += counts.prior, counts.posterior
+        found["loadings"].append(quantities.loadings(counts))
+        found["population_activation"].append((quantities.mean_activation(counts.prior) * hidden)[reference])
+        found["hazard"].append(
+            quantities.expit(quantities.logit_hazards(design, tables)[:, reference]).transpose(2, 0, 1)
+        )
+        found["covariate_effect"].append(tables.covariate - tables.covariate.mean(1, keepdims=True))
+
+    n_chains, n_draws = chains.shape[:2]
+    coords = {
+        **design.coords,
+        "chain": np.arange(n_chains),
+        "draw": np.arange(n_draws),
+        "reference_age": design.grid.ages[reference],
+    }
+
+    def by_draw(values: Mapping[str, Floats], dims: Mapping[str, tuple[str, ...]]) -> xr.Dataset:
+        return xr.Dataset(
+            {name: labelled(values[name], ("chain", "draw", *dims[name]), coords, name) for name in values}
+        )
+
+    identified = {
+        name: np.reshape(draws, (n_chains, n_draws, *draws[0].shape)) for name, draws in found.items() if draws[0].size
+    }
+    identified_dims = {
+        "loadings": ("topic", "disease"),
+        "population_activation": ("reference_age", "topic"),
+        "hazard": ("topic", "disease", "reference_age"),
+        "covariate_effect": ("covariate", "topic"),
+    }
+    theta, expected_u = quantities.mean_activation(time) * hidden
+    aggregates = {
+        "cases": ("disease", model.crude.cases),
+        "weighted_cases": ("disease", model.crude.weighted_cases),
+        "people": ("age", model.crude.observed),
+        "person_time": ("topic", time[1].sum(0) / time[1].sum()),
+        "theta": (("age", "topic"), theta),
+        "expected_u": (("age", "topic"), expected_u),
+    }
+    tree = xr.DataTree.from_dict(
+        {
+            "posterior": by_draw(identified, identified_dims),
+            "parameters": by_draw(layout.values(chains), DIMS),
+            "aggregates": xr.Dataset(aggregates, {dim: coords[dim] for dim in ("disease", "age", "topic")}),
+            **groups,
+        }
+    )
+    tree.attrs = {
+        "method": method,
+        "converged": int(converged),
+        "people": model.survey.people,
+        "codes_left_out": len(model.left_out),
+        "cohort_digest": model.survey.digest,
+        "dxtopics_version": __version__,
+        **attrs,
+    }
+    return Fit(design, tree, model)

@@ -1,0 +1,76 @@
+"""The saved form of a fit: one self-describing NetCDF file, with no pickle and no people."""
+
+import json
+import os
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from dxtopics.errors import DxtopicsError
+from dxtopics.files import replaced_atomically
+from dxtopics.models.topics.design import AgeGrid, Column, Design
+from dxtopics.models.topics.parameters import DIMS
+from dxtopics.models.topics.priors import Priors
+
+FORMAT, FORMAT_VERSION = "dxtopics fit", 1
+_REQUIRED = ("posterior", "parameters", "aggregates")
+# Any other group, such as one that a user added, may describe people.
+_SAVED = (*_REQUIRED, "em", "advi", "sample_stats", "laplace", "hyperparameters")
+_ARRAYS = {"base": ("disease",), "age_basis": ("age", "age_component"), "topic_basis": ("age", "topic_component")}
+
+
+def write_tree(path: str | os.PathLike[str], design: Design, idata: xr.DataTree, with_log_likelihood: bool) -> None:
+    groups = {name: idata[name].to_dataset().drop_dims("person", errors="ignore") for name in _SAVED if name in idata}
+    if with_log_likelihood:
+        if "log_likelihood" not in idata:
+            raise DxtopicsError("This fit has no log-likelihood group. Call fit.add_log_likelihood() first.")
+        groups["log_likelihood"] = idata["log_likelihood"].to_dataset()
+    tree = xr.DataTree.from_dict({**groups, "design": _describe(design)})
+    tree.attrs = {**idata.attrs, "format": FORMAT, "format_version": FORMAT_VERSION}
+    with replaced_atomically(path) as temporary:
+        tree.to_netcdf(temporary, engine="h5netcdf")
+
+
+def read_tree(path: str | os.PathLike[str]) -> tuple[Design, xr.DataTree]:
+    if not Path(path).is_file():
+        raise DxtopicsError(f"There is no file {path}.")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf") as opened:
+            tree = opened.load()
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise DxtopicsError(
+            f"{path} is truncated, damaged or not a NetCDF file ({error}). Copy or save it again."
+        ) from None
+    if tree.attrs.pop("format", None) != FORMAT:
+        raise DxtopicsError(f"{path} is a NetCDF file, but not a dxtopics fit. Give a file that fit.save wrote.")
+    if (version := tree.attrs.pop("format_version")) > FORMAT_VERSION:
+        raise DxtopicsError(
+            f"{path} has format version {version}, from a newer dxtopics; this one reads up to {FORMAT_VERSION}. "
+            "Upgrade dxtopics."
+        )
+    missing = [name for name in (*_REQUIRED, "design") if name not in tree]
+    if missing := missing or [name for name in DIMS if name not in tree["parameters"]]:
+        raise DxtopicsError(f"{path} is incomplete: it lacks {', '.join(missing)}. Save the fit again.")
+    return _restore(tree["design"].to_dataset()), tree.drop_nodes("design")
+
+
+def _describe(design: Design) -> xr.Dataset:
+    settings = {name: value for name, value in asdict(design).items() if name not in _ARRAYS}
+    return xr.Dataset(
+        {name: (dims, getattr(design, name)) for name, dims in _ARRAYS.items()},
+        coords={dim: design.coords[dim] for dim in ("disease", "age")},
+        attrs={"settings": json.dumps(settings, default=np.generic.item)},
+    )
+
+
+def _restore(saved: xr.Dataset) -> Design:
+    settings: dict[str, Any] = json.loads(saved.attrs["settings"])
+    settings |= {name: np.ascontiguousarray(saved[name]) for name in _ARRAYS}
+    settings |= {"grid": AgeGrid(**settings["grid"]), "priors": Priors(**settings["priors"])}
+    for name in ("strata", "covariates"):
+        settings[name] = [Column(**column | {"levels": tuple(column["levels"])}) for column in settings[name]]
+    values = (settings[field.name] for field in fields(Design))
+    return Design(*(tuple(value) if isinstance(value, list) else value for value in values))  # type: ignore[arg-type]

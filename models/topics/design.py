@@ -1,0 +1,162 @@
+"""Everything about a model that is frozen when it is built, saved with it, and reused for new people."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dxtopics.errors import DxtopicsError
+from dxtopics.models.topics.priors import DECAY_YEARS, Floats, Priors
+
+DEATH = "death"
+
+
+@dataclass(frozen=True)
+class AgeGrid:
+    """Age bins (start + t·width, start + (t + 1)·width] for t from 0 to count − 1."""
+
+    start: float
+    width: float
+    count: int
+
+    @property
+    def ages(self) -> Floats:
+        """The age at which each bin starts."""
+        return np.round(self.start + self.width * np.arange(self.count), 9)
+
+    @property
+    def end(self) -> float:
+        return round(self.start + self.width * self.count, 9)
+
+    def position(self, age: Any) -> Floats:
+        """Ages in units of bins. An age on a bin's edge lands on it exactly, whatever the rounding."""
+        position = (np.asarray(age, dtype=float) - self.start) / self.width
+        edge = np.rint(position)
+        return np.where(np.abs(position - edge) < 1e-9, edge, position)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the people table as model input: a standardised number, or centred indicators of its levels."""
+
+    name: str
+    levels: tuple[str, ...] = ()
+    mean: float = 0.0
+    sd: float = 1.0
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The names of its columns. Two levels make one column, −½ and +½."""
+        levels = self.levels[1:] if len(self.levels) == 2 else self.levels
+        return tuple(f"{self.name}={level}" for level in levels) or (self.name,)
+
+    @property
+    def contrasts(self) -> Floats:
+        """(level, term), with a last row of zeros for an unknown level."""
+        centred = np.eye(len(self.levels)) - 1 / len(self.levels)
+        return np.vstack([centred[:, -len(self.terms) :], np.zeros(len(self.terms))])
+
+    def level_of(self, people: pd.DataFrame) -> Any:
+        """Each person's row of `contrasts`. Only sex may be unknown."""
+        if self.name == "sex" and "sex" not in people:
+            return np.full(len(people), len(self.levels))
+        values = complete_column(people, self.name).astype("category")
+        names = level_names(values.cat.categories)
+        lookup = np.array([*pd.Index(self.levels).get_indexer(names), len(self.levels)])
+        found = lookup[values.cat.codes.to_numpy()]
+        if (found < 0).any():
+            unseen = names[values.cat.codes.to_numpy()[found < 0][0]]
+            raise DxtopicsError(
+                f"Column {self.name!r} holds {unseen!r}, but the model was built with {list(self.levels)}. "
+                "Recode those people to a known level, or leave them out."
+            )
+        return found
+
+    def encode(self, people: pd.DataFrame) -> Floats:
+        """(person, term)."""
+        if self.levels:
+            return np.asarray(self.contrasts[self.level_of(people)])
+        values = complete_column(people, self.name)
+        if not pd.api.types.is_numeric_dtype(values):
+            raise DxtopicsError(f"Column {self.name!r} holds text, but the model was built with numbers there.")
+        return np.asarray((values.to_numpy(float)[:, None] - self.mean) / self.sd)
+
+
+def level_names(values: Any) -> list[str]:
+    """Levels as text, so that site 3 and site 3.0 are one."""
+    return [str(int(value)) if isinstance(value, float) and value.is_integer() else str(value) for value in values]
+
+
+def complete_column(people: pd.DataFrame, name: str) -> Any:
+    """A column that the model uses, refused if it is absent or has gaps."""
+    if name not in people:
+        raise DxtopicsError(f"The people table has no column {name!r}. Its columns are {list(people.columns)}.")
+    values = people[name]
+    missing = int((~np.isfinite(values) if values.dtype.kind == "f" else values.isna()).sum())
+    if missing and name != "sex":
+        raise DxtopicsError(
+            f"Column {name!r} is missing or infinite for {missing:,} of {len(people):,} people. "
+            "Impute it, or keep the others with cohort.select(...)."
+        )
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The frozen part of a topic model.
+
+    Attributes:
+        diseases: the modelled outcomes; `DEATH` comes last where deaths are recorded.
+        history_only: codes that are evidence and never events.
+        labels: a readable name for each of `codes`.
+        single_sex: for each of `codes`, the only sex that can have it, or "".
+        base: (disease,) the logit of the crude risk in one bin.
+        age_basis, topic_basis: (age, component) bases of the Gaussian processes.
+    """
+
+    n_topics: int
+    diseases: tuple[str, ...]
+    history_only: tuple[str, ...]
+    labels: tuple[str, ...]
+    single_sex: tuple[str, ...]
+    has_death: bool
+    grid: AgeGrid
+    strata: tuple[Column, ...]
+    covariates: tuple[Column, ...]
+    priors: Priors
+    base: Floats
+    age_basis: Floats
+    topic_basis: Floats
+
+    @property
+    def codes(self) -> tuple[str, ...]:
+        """Everything that can be evidence: the diseases, then the history-only codes."""
+        return self.diseases + self.history_only
+
+    @cached_property
+    def decay_basis(self) -> Floats:
+        """(lag in bins, timescale), out to the longest lag that a life on the grid allows."""
+        lags = self.grid.width * np.arange(math.ceil(self.grid.end / self.grid.width) + 1)
+        return np.exp(-lags[:, None] / np.array(DECAY_YEARS))
+
+    @cached_property
+    def coords(self) -> dict[str, Any]:
+        """The labels of every named axis."""
+        return {
+            "topic": np.arange(self.n_topics),
+            "disease": list(self.diseases),
+            "code": list(self.codes),
+            "age": self.grid.ages,
+            "stratum": [term for column in self.strata for term in column.terms],
+            "covariate": [term for column in self.covariates for term in column.terms],
+            "age_component": np.arange(self.age_basis.shape[1]),
+            "topic_component": np.arange(self.topic_basis.shape[1]),
+            "timescale": np.array(DECAY_YEARS),
+        }
+
+    def possible_for(self, sex: str) -> Any:
+        """(code,): which codes a person of this sex can have. For an unknown sex, "", that is all of them."""
+        return np.array([not sex or only in ("", sex) for only in self.single_sex])
