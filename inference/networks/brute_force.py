@@ -10,7 +10,7 @@ import numpy as np
 from dxtopics.inference.networks.engine import Engine
 from dxtopics.models.networks.evidence import Evidence
 from dxtopics.models.networks.network import Network
-from dxtopics.models.networks.table import Floats, Table, checked_shape, table_of
+from dxtopics.models.networks.table import Flags, Floats, Table, checked_shape, table_of
 
 if TYPE_CHECKING:
     from dxtopics.models.networks.cases import Codes
@@ -75,14 +75,14 @@ class BruteForce(Engine):
         values = self._posterior.values
         return self._cases(rng.choice(values.size, count, p=values.ravel()))
 
-    def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Floats]:
+    def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Flags]:
         from dxtopics.models.networks.cases import evidence_of
 
         found = np.zeros((len(cases), sum(len(self.network._states[node]) for node in targets)))
-        log_probability = np.empty(len(cases))
+        is_possible = np.empty(len(cases), bool)
         for row, case in enumerate(cases):
             seen = self._attempt(soft.updated(evidence_of(self.network, case)))
-            log_probability[row] = seen._log_probability
-            if seen._log_probability > -math.inf:
+            is_possible[row] = seen._log_probability > -math.inf
+            if is_possible[row]:
                 found[row] = np.concatenate([seen._joint([node]) for node in targets])
-        return found, log_probability
+        return found, is_possible

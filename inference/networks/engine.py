@@ -13,7 +13,7 @@ from dxtopics.errors import DxtopicsError
 from dxtopics.models.networks.evidence import Evidence, impossible, parse_evidence
 from dxtopics.models.networks.names import as_names, listing, resolve_all
 from dxtopics.models.networks.network import Network
-from dxtopics.models.networks.table import Floats, Table, checked_shape, table_of
+from dxtopics.models.networks.table import Flags, Floats, Table, checked_shape, table_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,8 +68,8 @@ class Engine(ABC):
         """(case, node) states, drawn given the evidence."""
 
     @abstractmethod
-    def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Floats]:
-        """For each row of hard evidence with `soft`: the targets' marginals side by side, and the log probability."""
+    def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Flags]:
+        """For each row of hard evidence with `soft`: the targets' marginals side by side, and whether it is possible."""
 
     def _attempt(self, evidence: Evidence, network: Network | None = None) -> Self:
         other = object.__new__(type(self))

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import numba
 import numpy as np
 
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.networks.engine import Engine
-from dxtopics.models.networks.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior
+from dxtopics.models.networks.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior, TooLargeError
 from dxtopics.models.networks.elimination import Ints
 from dxtopics.models.networks.evidence import Evidence
 from dxtopics.models.networks.network import Network
-from dxtopics.models.networks.table import Floats, Table, table_of, views_of
+from dxtopics.models.networks.table import Flags, Floats, Table, table_of, views_of
 
 if TYPE_CHECKING:
     from dxtopics.models.networks.cases import Codes
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
 # `observe` must propagate to check the evidence. Up to this size it finds every marginal on the way.
 _EAGER_ENTRIES = 3e7
 _CASES_AT_ONCE = 1024
+_CELLS_A_THREAD = 8000  # on fewer, starting a thread costs more than it saves
 
 
 class JunctionTree(Engine):
@@ -86,10 +91,21 @@ class JunctionTree(Engine):
         drawn = Posterior(self._compiled, self._evidence, self._max_entries).draw(count, rng)
         return drawn[:, self._compiled.numbers(self.network)]
 
-    def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Floats]:
+    def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Flags]:
         compiled = self._compiled
-        factors, log_scale = compiled.factors_with(soft)
+        factors, _ = compiled.factors_with(soft)
         columns, numbers = np.argsort(compiled.numbers(self.network)), compiled.numbers(targets)
-        chunks = (cases[start : start + _CASES_AT_ONCE, columns] for start in range(0, len(cases), _CASES_AT_ONCE))
-        parts = [compiled.marginals(factors, c.astype(np.int64, order="C"), numbers, self._max_entries) for c in chunks]
-        return np.vstack([part[0] for part in parts]), np.concatenate([part[1] for part in parts]) + log_scale
+
+        def answer(chunk: Codes, max_entries: float = self._max_entries) -> tuple[Floats, Flags]:
+            return compiled.marginals(factors, chunk[:, columns].astype(np.int64, order="C"), numbers, max_entries)
+
+        threads = min(numba.config.NUMBA_NUM_THREADS, cases.size // _CELLS_A_THREAD)
+        chunks = np.array_split(cases, min(len(cases), max(4 * threads, 1 + len(cases) // _CASES_AT_ONCE)))
+        parts = []
+        if threads > 1:
+            # The threads share the memory allowed. From the first chunk that needs more than its share, one goes on.
+            with ThreadPoolExecutor(threads) as pool, suppress(TooLargeError):
+                for part in pool.map(answer, chunks, itertools.repeat(self._max_entries / threads)):
+                    parts.append(part)
+        parts += map(answer, chunks[len(parts) :])
+        return np.vstack([found for found, _ in parts]), np.concatenate([is_possible for _, is_possible in parts])

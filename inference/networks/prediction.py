@@ -28,10 +28,8 @@ def predict(engine: Engine, cases: Cases, targets: list[str], on_impossible: str
     for number, pattern in enumerate(patterns):
         replaced = [node for node, own in zip((n for n in network if n in soft), pattern, strict=True) if own]
         rows = group == number
-        found[rows], log_probability = engine._predict(
-            coded.distinct[rows], Evidence({}, soft).without(replaced), targets
-        )
-        is_impossible[rows] = log_probability == -np.inf
+        found[rows], is_possible = engine._predict(coded.distinct[rows], Evidence({}, soft).without(replaced), targets)
+        is_impossible[rows] = ~is_possible
     if is_impossible.any():
         if on_impossible == "raise":
             text, case = impossible_cases(coded, is_impossible)

@@ -13,8 +13,10 @@ import numpy as np
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.networks.elimination import Ints, pack_scopes, search_order
 from dxtopics.models.networks.evidence import Evidence
-from dxtopics.models.networks.propagation import LOG_MAX, PLAIN, Factors, Tree, propagate, propagate_cases
-from dxtopics.models.networks.table import Floats, Layout
+from dxtopics.models.networks.passes import Factors
+from dxtopics.models.networks.propagation import Tree, propagate, propagate_cases
+from dxtopics.models.networks.pruning import EVERYTHING, FOR_MARGINALS, FOR_PROBABILITY
+from dxtopics.models.networks.table import Flags, Floats, Layout
 
 if TYPE_CHECKING:
     from dxtopics.models.networks.network import Network
@@ -56,6 +58,8 @@ class CompiledNetwork:
     def _set_tables(self, network: Network) -> None:
         self.network = network
         self.tables = [network._tables[node].values for node in self.names]
+        zeros = [(table == 0).reshape(-1, table.shape[-1]).any(axis=0) for table in self.tables]
+        self._state_has_zero = np.concatenate(zeros)
         self.factors = self._pack(self.scopes, self.tables)
 
     def _pack(self, scopes: list[list[int]], tables: list[Floats]) -> Factors:
@@ -63,7 +67,16 @@ class CompiledNetwork:
         values = np.concatenate([table.ravel() for table in tables])
         floor = np.minimum.reduceat(np.where(values > 0, values, 1.0), value_start[:-1])
         has_zero = np.logical_or.reduceat(values == 0, value_start[:-1])
-        return Factors(self.state_start, *pack_scopes(scopes), value_start, values, floor, has_zero, self.order)
+        return Factors(
+            self.state_start,
+            *pack_scopes(scopes),
+            value_start,
+            values,
+            floor,
+            has_zero,
+            self._state_has_zero,
+            self.order,
+        )
 
     def numbers(self, nodes: Iterable[str]) -> Ints:
         """The numbers of named nodes."""
@@ -96,26 +109,33 @@ class CompiledNetwork:
         factors, log_scale = self.factors_with(evidence)
         found, log_probability = np.zeros((1, self.n_states)), np.empty(1)
         if propagate_cases(
-            factors, self.observed(evidence)[None], self.every_column, found, log_probability, max_entries
+            factors,
+            self.observed(evidence)[None],
+            self.every_column,
+            found,
+            log_probability,
+            FOR_PROBABILITY,
+            max_entries,
         ):
             return found[0], log_probability.item() + log_scale
         return None
 
-    def marginals(self, factors: Factors, cases: Ints, nodes: Ints, max_entries: float) -> tuple[Floats, Floats]:
-        """Return the marginals of `nodes` side by side, one row a case, and each case's log probability.
+    def marginals(self, factors: Factors, cases: Ints, nodes: Ints, max_entries: float) -> tuple[Floats, Flags]:
+        """Return the marginals of `nodes` side by side, one row a case, and whether each case is possible.
 
         Where one tree for all of them is too large, the nodes are halved: a half needs only its own ancestors.
         """
         column, bounds = self.no_column.copy(), np.concatenate([[0], self.sizes[nodes].cumsum()])
         column[nodes] = bounds[:-1]
-        found, log_probability = np.zeros((len(cases), bounds[-1])), np.empty(len(cases))
-        done = propagate_cases(factors, cases, column, found, log_probability, max_entries)
+        found, log_probability = np.zeros((len(cases), bounds[-1])), np.zeros(len(cases))
+        done = propagate_cases(factors, cases, column, found, log_probability, FOR_MARGINALS, max_entries)
+        is_possible = log_probability > -np.inf
         if done < len(cases):
             if len(nodes) <= 1:
                 raise _too_large(max_entries)
             halves = [self.marginals(factors, cases[done:], half, max_entries) for half in np.array_split(nodes, 2)]
-            found[done:], log_probability[done:] = np.hstack([halves[0][0], halves[1][0]]), halves[0][1]
-        return found, log_probability
+            found[done:], is_possible[done:] = np.hstack([halves[0][0], halves[1][0]]), halves[0][1]
+        return found, is_possible
 
 
 def _too_large(max_entries: float, entries: float = math.inf) -> TooLargeError:
@@ -150,11 +170,9 @@ class Posterior:
         factors, log_scale = compiled.factors_with(evidence, joined)
         column = compiled.no_column.copy()
         column[self._joined] = compiled.every_column[self._joined]
-        # A node that sums to 1 does not maximise to 1, so none may be dropped.
-        kept = np.full(len(column), int(maximise))
-        unused = np.zeros(compiled.n_states)
-        mode = LOG_MAX if maximise else PLAIN
-        self._tree: Tree = propagate(factors, compiled.observed(evidence), kept, column, unused, mode, max_entries)
+        # A node that sums to 1 does not maximise to 1, so then none may be dropped.
+        need, unused = EVERYTHING if maximise else FOR_PROBABILITY, np.zeros(compiled.n_states)
+        self._tree: Tree = propagate(factors, compiled.observed(evidence), column, unused, need, max_entries)
         if math.isnan(self._tree.log_probability):
             raise _too_large(max_entries, self._tree.buckets.entries)
         self.log_probability = self._tree.log_probability + log_scale
@@ -166,7 +184,7 @@ class Posterior:
     @cached_property
     def _buckets(self) -> list[tuple[list[int], Floats]]:
         tree, buckets = self._tree, []
-        for members, width, start in zip(tree.buckets.members, tree.buckets.width, tree.table_start, strict=False):
+        for members, width, start in zip(tree.buckets.members, tree.buckets.width, tree.start[::2], strict=False):
             shape = tree.size[members[:width]]
             buckets.append((members[:width].tolist(), tree.tables[start : start + shape.prod()].reshape(shape)))
         return buckets

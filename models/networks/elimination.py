@@ -17,6 +17,7 @@ type Ints = NDArray[np.int64]
 
 MAX_WIDTH = 48  # a bucket of more variables has over 10^14 entries
 MAX_ATTEMPTS = 60
+HOPELESS = 1e13  # entries, from which no search will reach a tree that fits in memory
 # One greedy attempt takes about as long, for each variable, as propagating this many entries.
 ATTEMPT_COST = 600.0
 
@@ -220,7 +221,7 @@ def search_order(scopes: list[list[int]], size: Ints) -> Ints:
     order, trial = np.arange(len(size)), np.arange(len(size))
     entries = np.inf
     for attempt in range(MAX_ATTEMPTS):
-        if attempt >= 3 and (attempt * len(size) * ATTEMPT_COST > 20 * entries or entries > 1e13):
+        if attempt >= 3 and (attempt * len(size) * ATTEMPT_COST > 20 * entries or entries > HOPELESS):
             break
         found = greedy_order(scope_start, scope, size, attempt, entries, trial)
         if found < entries:

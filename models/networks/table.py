@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 type Floats = NDArray[np.float64]
+type Flags = NDArray[np.bool_]
 
 MAX_ENTRIES = 2**27  # 1 GB
 MAX_AXES = 60  # NumPy stops at 64
