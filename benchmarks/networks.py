@@ -5,8 +5,8 @@
 A query observes a fresh fifth of the nodes, at the states of a simulated case, and reads out every other marginal.
 `predict` gives one target's distribution for cases that each observe their own fifth of the other nodes. pyAgrum runs
 both of its junction-tree engines, with all its threads, and the faster one counts. It loops over the cases with its
-target set, and its answers are left as its own tensors, while ours are turned into arrays. Each engine runs in a process
-of its own, so that running out of time or memory is recorded as such. All answers are compared. Times are wall-clock.
+target set, and its answers are left as its own tensors, while ours are turned into arrays. Each engine has a process of
+its own, so that running out of time or memory is recorded as such. All answers are compared. Times are wall-clock.
 """
 
 import argparse

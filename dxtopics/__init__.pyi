@@ -19,5 +19,6 @@ from .models.networks.network import Network as Network
 from .models.networks.network import chest_clinic as chest_clinic
 from .models.networks.table import Table as Table
 from .models.topics.priors import Priors as Priors
+from .network_plots import plot_network as plot_network
 
 __version__: str

@@ -69,7 +69,7 @@ class Engine(ABC):
 
     @abstractmethod
     def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Flags]:
-        """For each row of hard evidence with `soft`: the targets' marginals side by side, and whether it is possible."""
+        """For each row of evidence, with `soft`: the targets' marginals side by side, and whether it is possible."""
 
     def _attempt(self, evidence: Evidence, network: Network | None = None) -> Self:
         other = object.__new__(type(self))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
@@ -29,18 +31,29 @@ class CodedCases(NamedTuple):
     labels: pd.Index
 
 
-def load_cases(cases: Cases) -> pd.DataFrame:
-    """Return `cases` as a DataFrame. A file is read as text, so that a state such as `None` or `01` stays itself."""
+def load_cases(network: Network, cases: Cases) -> pd.DataFrame:
+    """Return `cases` as a DataFrame. A file is read as text, indexed by its line numbers, without its empty lines."""
     if isinstance(cases, pd.DataFrame):
         return cases
-    if not isinstance(cases, str | os.PathLike):
-        raise DxtopicsError(f"Give the cases as a DataFrame or the path of a table, not as {type(cases).__name__}.")
-    return pd.read_csv(cases, dtype=str, keep_default_na=False)
+    from dxtopics.cohort.options import Options, header_key
+    from dxtopics.cohort.sources import open_table
+
+    table = open_table(cases, "cases", {header_key(node) for node in network}, Options())
+    columns = {str(position): position for position in range(len(table.header))}
+    parts = [pd.DataFrame(columns=list(columns), dtype=str)]
+    for rows in table.batches(columns):
+        # `text` blanks the likes of `NA` and `-`, which can be states here.
+        cells = {
+            c: pc.coalesce(rows.text(c), pc.utf8_trim_whitespace(rows.data[c].cast("large_string"))) for c in columns
+        }
+        parts.append(pa.table(cells).to_pandas().set_axis(rows.lines).replace("", None).dropna(how="all"))
+    frame = pd.concat(parts).set_axis(table.header, axis=1).rename_axis("line" if table.delimited else "row")
+    return frame.loc[:, frame.notna().any().to_numpy() | (frame.columns != "")]
 
 
 def code_cases(network: Network, cases: Cases) -> CodedCases:
     """Check every cell of `cases` against `network`."""
-    table, states = load_cases(cases), network._states
+    table, states = load_cases(network, cases), network._states
     number = {node: at for at, node in enumerate(states)}
     codes = np.full((len(number), len(table)), MISSING, np.int32)
     for node, (_, column) in zip(_column_nodes(network, list(table.columns)), table.items(), strict=True):
@@ -70,7 +83,8 @@ def _column_nodes(network: Network, columns: list[object]) -> list[str | None]:
             found[node] = column
     if not found:
         raise DxtopicsError(
-            f"No column of the cases names a node. The columns are {listing(columns)}; the nodes are {listing(network)}."
+            f"No column of the cases names a node. The columns are {listing(columns)}; "
+            f"the nodes are {listing(network)}."
         )
     unused = [column for column, node in zip(columns, nodes, strict=True) if node is None]
     absent = [node for node in network if node not in found]
@@ -80,7 +94,9 @@ def _column_nodes(network: Network, columns: list[object]) -> list[str | None]:
             raise DxtopicsError(f"The column {column!r} is not a node. Did you mean {close!r}? Rename it or drop it.")
     if unused:
         warnings.warn(
-            f"These columns are not nodes, and are not used: {listing(unused)}.", DxtopicsWarning, stacklevel=4
+            f"These columns are not nodes, so they are not used as evidence: {listing(unused)}.",
+            DxtopicsWarning,
+            stacklevel=4,
         )
     return nodes
 

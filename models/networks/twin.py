@@ -37,7 +37,7 @@ class _Proposal:
         return [{name: np.array(case[number]) for name, number in self.free.items()} for case in cases]
 
     def log_density(self, point: Mapping[str, Ints]) -> float:
-        """A variable that `point` leaves out takes its likeliest state given its parents, as in PyMC's default start."""
+        """A variable that `point` lacks takes its likeliest state given its parents, as in PyMC's default start."""
         states = self._observed.tolist()
         for name in self.free.keys() & point.keys():
             states[self.free[name]] = int(point[name])
