@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed
 from numba.extending import (
-    intrinsic,
     lower_builtin,
     make_attribute_wrapper,
     models,
@@ -25,11 +24,16 @@ from numba.extending import (
     type_callable,
 )
 
+intrinsic: Any = extending.intrinsic
+
 type Lanes = tuple[int, ...]
 type Vector = Any
 type Rows = Any
 
-inlined = njit(forceinline=True, error_model="numpy")
+# For functions that only compiled code calls. Leaving out their Python wrappers saves a third of the compile time.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+compiled: Any = njit(**_OPTIONS)
+inlined: Any = njit(forceinline=True, **_OPTIONS)
 
 
 def lanes_for(n_topics: int) -> Lanes:
@@ -38,13 +42,13 @@ def lanes_for(n_topics: int) -> Lanes:
     return (0,) * (math.ceil(n_topics / step) * step)
 
 
-class VectorType(types.Type):  # type: ignore[misc]
+class VectorType(types.Type):
     def __init__(self, width: int) -> None:
         self.width = width
         super().__init__(f"Vector({width})")
 
 
-class RowsType(types.Type):  # type: ignore[misc]
+class RowsType(types.Type):
     """An array whose last axis is read and written as whole vectors."""
 
     def __init__(self, array: Any, width: int) -> None:
@@ -53,7 +57,7 @@ class RowsType(types.Type):  # type: ignore[misc]
 
 
 @register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: VectorType) -> None:
         # LLVM takes a vector apart lane by lane unless its width is a power of two, so wider ones are several of 8.
         size = min(kind.width, 8)
@@ -61,7 +65,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 @register_model(RowsType)
-class _RowsModel(models.StructModel):  # type: ignore[misc]
+class _RowsModel(models.StructModel):
     def __init__(self, manager: Any, kind: RowsType) -> None:
         super().__init__(manager, kind, [("array", kind.array)])
 
@@ -84,8 +88,8 @@ def _as_rows(_: Any, array: Any, lanes: Any) -> Any:
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     kind, index_kind = signature.args[:2]
     array = context.make_array(kind.array)(context, builder, builder.extract_value(arguments[0], 0))
-    if isinstance(index_kind, types.BaseTuple):
-        indices = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_kind, strict=True))
+    if isinstance(index_kind, (types.Tuple, types.UniTuple)):
+        indices = list(zip(cgutils.unpack_tuple(builder, arguments[1]), index_kind.types, strict=True))
     else:
         indices = [(arguments[1], index_kind)]
     row = context.get_constant(types.intp, 0)
@@ -263,7 +267,7 @@ def log1p(x: Vector) -> Vector:
     return log(rounded) + (x - (rounded - 1.0)) / rounded
 
 
-@njit
+@compiled
 def zeros(lanes: Lanes, shape: tuple[int, ...]) -> Rows:
     """Rows of zeros that start on a cache line."""
     size = len(lanes)
@@ -274,7 +278,7 @@ def zeros(lanes: Lanes, shape: tuple[int, ...]) -> Rows:
     return _as_rows(memory[skip : skip + size].reshape(shape + (len(lanes),)), lanes)  # noqa: RUF005
 
 
-@njit
+@compiled
 def copy_topics(source: Any, target: Any) -> None:
     """Copy between contiguous arrays whose last axes differ only by padding."""
     wide, narrow = source.shape[-1], target.shape[-1]
@@ -284,7 +288,7 @@ def copy_topics(source: Any, target: Any) -> None:
             slots[np.uint64(row * narrow + topic)] = values[np.uint64(row * wide + topic)]
 
 
-@njit
+@compiled
 def padded(lanes: Lanes, array: Any) -> Rows:
     """The rows of an array whose last axis is topics, with zeros in the spare lanes."""
     rows = zeros(lanes, array.shape[:-1])
