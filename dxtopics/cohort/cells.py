@@ -30,9 +30,15 @@ YES_NO = {
     **dict.fromkeys(["0", "no", "n", "false", "f", "nein", "non", "falsch", "faux"], 0.0),
 }
 
+RESPELLED = (
+    "the id is the same number as one in the people table, but spelled another way, such as 007 and 7, 7.0 and 7, or "
+    "1e+05 and 100000. Ids are text, so write them alike in every table."
+)
+
 _MISSING = ["", ".", "-", "na", "n/a", "<na>", "nan", "nat", "null", "\\n", "#n/a", "#div/0!", "#value!", "#ref!"]
 _SPACES = " \t\r\n\0\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+_SAVED_AS_NUMBER = re.compile(r"\d+,\d+|\d([.,]\d+)?[eE]\+\d+")
 _ENCODING_ADVICE = "Save the file as UTF-8, or give its encoding with encoding= (--encoding), such as cp1252"
 
 
@@ -94,14 +100,19 @@ class Rows:
         return pa.array(values, from_pandas=True).cast(pa.int64()).cast(TEXT)
 
     def find(self, role: str, ids: pa.Array) -> Indices:
-        """Return each row's position among `ids`, or -1."""
+        """Return each row's position among `ids`, or -1. An id that misses only by how a number is spelled is refused."""
         if self.table.delimited and pa.types.is_binary(self.data[role].type):
             # Nearly every cell matches as it stands, so only the others pay for cleaning.
             found = as_indices(pc.index_in(self.data[role], ids.cast(pa.binary())))
             if (missed := found < 0).any():
                 found[missed] = as_indices(pc.index_in(self.filter(missed).text(role), ids))
-            return found
-        return as_indices(pc.index_in(self.identifiers(role), ids))
+        else:
+            found = as_indices(pc.index_in(self.identifiers(role), ids))
+        if (missed := found < 0).any():
+            strangers = self.filter(missed)
+            if (respelled := respells(strangers.identifiers(role), ids)).any():
+                raise DxtopicsError(f"{self.table.locate(strangers.lines[respelled.argmax()])}: {RESPELLED}")
+        return found
 
     def distinct(self, role: str, strict: bool = True) -> tuple[Indices, list[str | None]]:
         """Return each row's index into a list of the column's values as text, so that each is handled only once."""
@@ -119,15 +130,18 @@ class Rows:
         """Like `distinct`, but refuse codes that were stored as decimals, since 250.10 and 250.1 differ."""
         column = self._column(role)
         stored_as_float = pa.types.is_floating(column.type) and not np.isnan(as_floats(column)).all()
+        advice = "Numbers lose leading and trailing zeros, so that 038.10 becomes 38.1"
         if stored_as_float or self.positions.get(role) in self.table.decimals:
             raise DxtopicsError(
-                f"The codes in column {self._header(role)!r} of {self.table.name} are stored as numbers (floats), "
-                "which lose leading and trailing zeros: 038.10 becomes 38.1. Load them as text (dtype=str in pandas)."
+                f"The codes in column {self._header(role)!r} of {self.table.name} are stored as numbers (floats). "
+                f"{advice}. Load them as text (dtype=str in pandas, or the Text format in a spreadsheet)."
             )
         index, values = self.distinct(role)
-        return index, [
-            None if value in (None, "None") else unicodedata.normalize("NFC", value or "") for value in values
-        ]
+        codes = [None if value is None or value == "None" else unicodedata.normalize("NFKC", value) for value in values]
+        mangled = np.array([bool(_SAVED_AS_NUMBER.fullmatch(code or "")) for code in codes], dtype=bool)
+        if mangled.any():
+            self.refuse(role, mangled[index], f"is a code that was saved as a number. {advice}. Export codes as text")
+        return index, codes
 
     def choices(self, role: str, meanings: Mapping[str, float], problem: str) -> Floats:
         """Look up each cell, whatever its case, and refuse one that has no meaning. An empty cell is NaN."""
@@ -145,7 +159,7 @@ class Rows:
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_boolean(column.type):
             return as_floats(column), np.zeros(len(self), bool)
         with suppress(pa.ArrowInvalid):
-            return as_floats(self._raw(role, strict=False)), np.zeros(len(self), bool)
+            return as_floats(self._unchecked_text(role)), np.zeros(len(self), bool)
         text = pc.replace_substring_regex(pc.utf8_normalize(self.text(role, strict=False), "NFKC"), "^[−–]", "-")
         text = _with_decimal_points(text, small, self.table.decimal_comma)
         readable = pc.match_substring_regex(text, _NUMBER)
@@ -172,7 +186,8 @@ class Rows:
             column = pc.local_timestamp(column)
         with suppress(pa.ArrowInvalid):
             typed = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-            return as_floats((column if typed else self._raw(role)).cast(pa.date32(), safe=False).cast(pa.int32()))
+            iso = column if typed else self._unchecked_text(role)
+            return as_floats(iso.cast(pa.date32(), safe=False).cast(pa.int32()))
         index, both = self.date_readings(role, self._fail)
         first, second = both.T
         if ((first != second) & ~np.isnan(both).all(axis=1)).any():
@@ -207,6 +222,11 @@ class Rows:
         column = self.data[role]
         return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
+    def _unchecked_text(self, role: str) -> pa.Array | pa.ChunkedArray:
+        """Text for a parser that refuses bad bytes anyway, without the cost of checking and copying them."""
+        column = self._column(role)
+        return column.cast(pa.string(), safe=False) if pa.types.is_binary(column.type) else self._raw(role, False)
+
     def _raw(self, role: str, strict: bool = True) -> pa.Array:
         column = self._column(role)
         try:
@@ -232,6 +252,29 @@ class Rows:
         raise DxtopicsError(
             f"{self.table.locate(self.lines[row])}, column {self._header(role)!r}{more}: {shown} {problem}."
         )
+
+
+def respells(strangers: pa.Array, ids: pa.Array) -> Mask:
+    """Tell which ids that are not among `ids` are the same whole number as one that is."""
+    encoded = strangers.dictionary_encode()
+    numbers = _whole_numbers(encoded.dictionary)
+    if numbers.null_count == len(numbers):
+        return np.zeros(len(strangers), bool)
+    return as_mask(pc.is_in(numbers, _whole_numbers(ids), skip_nulls=True).take(encoded.indices))
+
+
+def _whole_numbers(text: pa.Array) -> pa.Array:
+    """Spell whole numbers plainly. Anything else is null."""
+    plain = "^[1-9][0-9]*$"
+    if as_mask(pc.match_substring_regex(text, plain)).all():
+        return text
+    text = pc.utf8_normalize(text, "NFKC")
+    exponent = pc.if_else(pc.match_substring_regex(text, r"^[0-9](\.[0-9]+)?[eE]\+[01]?[0-9]$"), text, None)
+    text = pc.coalesce(exponent.cast(pa.float64()).cast(pa.int64(), safe=False).cast(TEXT), text)
+    grouped = pc.match_substring_regex(text, "^[1-9][0-9]{0,2}([,. '][0-9]{3})+$")
+    text = pc.if_else(grouped, pc.replace_substring_regex(text, "[,. ']", ""), text)
+    text = pc.replace_substring_regex(text, "^0*([0-9]+?)([.,]0+)?$", r"\1")
+    return pc.if_else(pc.match_substring_regex(text, "^[0-9]+$"), text, None)
 
 
 def keyword(text: object) -> str:

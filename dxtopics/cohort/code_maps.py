@@ -76,7 +76,10 @@ class CodeMap:
                 pairs = [(code, disease) for code, value in source.items() for disease in _several(value)]
                 source = pd.DataFrame(pairs, columns=["code", "disease"])
             table = open_table(source, "map", options.headers("map"), options)
-            self._add(table.read(table.roles("map", "code", "disease"), limits.MAP_ROWS), facts)
+            rows = table.read(table.roles("map", "code", "disease"), limits.MAP_ROWS)
+            if not len(rows):
+                raise DxtopicsError(f"The map is empty: {table.name} has no rows.")
+            self._add(rows, facts)
 
     def diseases(self, code: str, vocabulary: str) -> list[str] | None:
         """Return a code's diseases, or None if it matches entries that disagree, as V10.0 does in ICD-9 and ICD-10."""

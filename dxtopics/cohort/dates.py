@@ -85,5 +85,5 @@ def from_parts(year: Floats, month: Floats, day: Floats) -> Floats:
 
 def middle_of_rest_of_year(days: Floats) -> Floats:
     """Return the moment halfway from each date to the end of its calendar year."""
-    new_year = (days.astype("datetime64[D]").astype("datetime64[Y]") + 1).astype("datetime64[D]")
+    new_year = (days.astype("datetime64[D]").astype("datetime64[Y]") + np.timedelta64(1, "Y")).astype("datetime64[D]")
     return np.asarray((days + new_year.astype(np.float64)) / 2)

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dxtopics.cohort import dates, limits, tables
@@ -67,7 +65,6 @@ class _Records:
         ]
         self.undated: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
         self.matched = False
-        self._loose_ids: pa.Array | None = None
 
     def add(self, rows: Rows, found: Indices) -> None:
         """Take in a batch, given each row's position among all the ids."""
@@ -171,14 +168,7 @@ class _Records:
         self.ledger.add("diagnoses", "note", "blank rows, skipped", blank)
         ids = rows.identifiers("person")
         self._drop("no person", as_mask(ids.is_null()) & ~blank)
-        if self._drop(_NOT_A_MEMBER, as_mask(ids.is_valid())).any():
-            if self._loose_ids is None:
-                self._loose_ids = _without_zeros(self.people.ids)
-            if (respelled := as_mask(pc.is_in(_without_zeros(ids), self._loose_ids))).any():
-                raise DxtopicsError(
-                    f"{rows.table.locate(rows.lines[respelled.argmax()])}: the id differs from one in the people table "
-                    "only by leading zeros or a final .0. Ids are text, so write them alike in both tables."
-                )
+        self._drop(_NOT_A_MEMBER, as_mask(ids.is_valid()))
 
     def _ages(self, rows: Rows, person: Indices) -> Floats:
         if "age" in rows:
@@ -188,17 +178,17 @@ class _Records:
                 "The diagnoses have dates, so the people table needs a birth_date or birth_year column."
             )
         days, birth = rows.dates("date"), self.people.birth[person]
-        rows.refuse(
-            "date", np.isnan(birth) & ~np.isnan(days), "belongs to a person with no date of birth. Fill that in"
-        )
         age = (days - birth) / DAYS_PER_YEAR
+        if np.isnan(age).any():
+            no_birth = np.isnan(birth) & ~np.isnan(days)
+            rows.refuse("date", no_birth, "belongs to a person with no date of birth. Fill that in")
         # UK Biobank's placeholders travel into other formats. They count as such wherever they cannot be real dates.
-        at_birth, in_birth_year = (days == dates.AT_BIRTH) & (age < 0), (days == dates.IN_BIRTH_YEAR) & (age < 0)
+        early = np.flatnonzero(age < 0)
+        at_birth, in_year = early[days[early] == dates.AT_BIRTH], early[days[early] == dates.IN_BIRTH_YEAR]
         age[at_birth] = 0
-        born = birth[in_birth_year]
-        age[in_birth_year] = (dates.middle_of_rest_of_year(born) - born) / DAYS_PER_YEAR
+        age[in_year] = (dates.middle_of_rest_of_year(birth[in_year]) - birth[in_year]) / DAYS_PER_YEAR
         self.ledger.add(
-            "diagnoses", "moved", "placeholder date, put at birth or in that year", at_birth | in_birth_year
+            "diagnoses", "moved", "placeholder date, put at or soon after birth", len(at_birth) + len(in_year)
         )
         future = np.flatnonzero(days == dates.IN_FUTURE)
         age[future[age[future] > self.exit[person[future]]]] = -np.inf
@@ -245,7 +235,3 @@ class _Records:
 def _pairs(person: np.ndarray, code: np.ndarray) -> NDArray[np.int64]:
     """Pack a person and a disease into one sortable number."""
     return np.asarray(person.astype(np.int64) * limits.CODES + code)
-
-
-def _without_zeros(ids: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(ids, r"^0*([0-9]+?)([.,]0+)?$", r"\1")

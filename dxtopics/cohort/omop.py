@@ -188,13 +188,15 @@ def _used_concepts(concepts: Table, conditions: Table, position: int) -> pa.Tabl
         columns["vocabulary"] = vocabulary
     found = [pa.table(dict.fromkeys(("id", "label", "vocabulary"), pa.array([], TEXT)))]
     for rows in concepts.batches(columns):
-        rows = rows.filter(rows.find("id", used) >= 0)
+        rows = rows.filter(as_mask(pc.is_in(_concept_ids(rows, "id"), used)))
         names = map(
             vocabulary_name, rows.text("vocabulary").to_pylist() if "vocabulary" in rows else [None] * len(rows)
         )
         families = pa.array([name if name in (ICD9, ICD10) else None for name in names], TEXT)
         found.append(
-            pa.table({"id": rows.identifiers("id"), "label": rows.text("label", strict=False), "vocabulary": families})
+            pa.table(
+                {"id": _concept_ids(rows, "id"), "label": rows.text("label", strict=False), "vocabulary": families}
+            )
         )
     return pa.concat_tables(found).combine_chunks()
 

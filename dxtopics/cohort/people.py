@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxtopics.cohort import limits
-from dxtopics.cohort.cells import YES_NO, Rows, as_mask, keyword
+from dxtopics.cohort.cells import RESPELLED, YES_NO, Rows, as_mask, keyword, respells
 from dxtopics.cohort.dates import MONTHS, Floats, from_parts
 from dxtopics.cohort.options import ROLES, Options, header_key, warn
 from dxtopics.cohort.tables import Table
@@ -90,6 +90,8 @@ def parse_people(rows: Rows, sex_codes: Mapping[Any, str] | None = None) -> pd.D
 def join_people(people: pd.DataFrame, extra: pd.DataFrame, name: str, options: Options) -> pd.DataFrame:
     """Keep the people who are in both tables. The second may narrow follow-up, and adds or replaces other columns."""
     row = pd.Index(extra["person"]).get_indexer(people["person"])
+    if respells(person_ids(people[row < 0]), person_ids(extra)).any():
+        raise DxtopicsError(f"In {name}, {RESPELLED}")
     if not (row >= 0).any():
         raise DxtopicsError(f"No id in {name} is in the rest of the data. Check that both write their ids alike.")
     options.ledger.add("people", "dropped", f"not in {name}", row < 0)
@@ -125,7 +127,7 @@ def add_deaths(people: pd.DataFrame, rows: Rows, options: Options) -> pd.DataFra
 
 def person_ids(people: pd.DataFrame) -> pa.Array:
     """Return the ids in the form that `Rows.find` takes."""
-    return pa.chunked_array(pa.array(people["person"], pa.large_string())).combine_chunks()
+    return pa.table(people[["person"]])["person"].cast(pa.large_string()).combine_chunks()
 
 
 def _birth(rows: Rows, people: pd.DataFrame) -> Floats:
@@ -187,7 +189,7 @@ def _covariate(rows: Rows, role: str, name: str, declared: bool) -> Any:
         # Leading zeros and very long digit strings mark labels, such as postcodes and family ids.
         if not unreadable.any() and not as_mask(pc.match_substring_regex(text, "^(0[0-9]+|-?[0-9]{16,})$")).any():
             return numbers
-        if 0 < 4 * np.count_nonzero(unreadable) < np.count_nonzero(~np.isnan(numbers)):
+        if 0 < np.count_nonzero(unreadable) <= np.count_nonzero(~np.isnan(numbers)):
             where = rows.table.locate(rows.lines[unreadable.argmax()])
             warn(f"Column {name!r} is read as categories, not numbers, because of a cell that is no number: {where}.")
     levels = pc.value_counts(text.drop_null())

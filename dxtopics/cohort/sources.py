@@ -175,7 +175,7 @@ def _read_sheets(path: Path, what: str, chosen: str | None) -> dict[str, list[li
             names = [chosen] if chosen in book.sheet_names and what == "diagnoses" else names or book.sheet_names
             sheets = {}
             for name in names:
-                sheet = book.get_sheet_by_name(name)
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
                 if sheet.end is not None:
                     cells = (sheet.end[0] + 1) * (sheet.end[1] + 1)
                     limits.enforce(cells, limits.WORKBOOK_CELLS, f"cells in sheet {name!r} of {path}", advice)
@@ -211,7 +211,7 @@ class DatabaseTable(Table):
     def scan(self, positions: Sequence[int]) -> Iterator[pa.Table]:
         columns = ", ".join(_quoted(self.header[n]) for n in positions)
         with self.connection.cursor() as cursor:
-            for batch in cursor.execute(f"SELECT {columns} FROM {self.source}").arrow(_PIECE_ROWS):
+            for batch in pa.RecordBatchReader.from_stream(cursor.sql(f"SELECT {columns} FROM {self.source}")):
                 yield pa.table(batch)
 
 

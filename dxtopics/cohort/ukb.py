@@ -81,7 +81,7 @@ def read_ukb(tables: Sequence[Table], deaths: Rows | None, options: Options) -> 
     size = batch_size(followed)
     batches = chain(
         *(_melt(table) for table in wide),
-        *(_hospital(table, episodes, size) for table in hospital),
+        *(_hospital(table, episodes, followed.ids, size) for table in hospital),
         *(_own_diagnoses(table, size) for table in own),
     )
     vocabulary = options.vocabulary if own else ICD10
@@ -195,7 +195,7 @@ def _melt(table: Table) -> Iterator[Rows]:
         yield Rows(table, pa.table(data | {"date": _as_dates(np.concatenate(days))}), rows.lines[row], {})
 
 
-def _hospital(table: Table, episodes: Sequence[Table], size: int) -> Iterator[Rows]:
+def _hospital(table: Table, episodes: Sequence[Table], ids: pa.Array, size: int) -> Iterator[Rows]:
     """Date each hesin_diag row by its episode, from its own columns if the tables were joined, or else from hesin."""
     columns = {name: n for name in ("diag_icd10", "diag_icd9") if (n := _column(table, name)) is not None}
     columns |= {"person": _id(table)} | _episode_dates(table)
@@ -208,11 +208,13 @@ def _hospital(table: Table, episodes: Sequence[Table], size: int) -> Iterator[Ro
     if not joined:
         keyed = {"person": _id(episodes[0]), "episode": _episode_column(episodes[0])}
         dated = episodes[0].read(keyed | _episode_dates(episodes[0]), limits.EPISODES)
-        keys, dates = _episode_keys(dated), _as_dates(_first_date(dated))
+        if not len(dated):
+            raise DxtopicsError(f"{episodes[0].name} has no episodes, so no hospital diagnosis can be dated.")
+        keys, dates = _episode_keys(dated, ids), _as_dates(_first_date(dated))
         columns["episode"] = _episode_column(table)
         size = max(size, len(dated))
     for rows in table.batches(columns, size):
-        date = _as_dates(_first_date(rows)) if joined else dates.take(pc.index_in(_episode_keys(rows), keys))
+        date = _as_dates(_first_date(rows)) if joined else dates.take(pc.index_in(_episode_keys(rows, ids), keys))
         new, old = (_icd_codes(rows, name) for name in ("diag_icd10", "diag_icd9"))
         vocabulary = pc.if_else(new.is_valid(), ICD10, pc.if_else(old.is_valid(), ICD9, None))
         yield rows.assign(date=date, code=pc.coalesce(new, old), vocabulary=vocabulary)
@@ -243,8 +245,9 @@ def _episode_column(table: Table) -> int:
     return table.require("ins_index") if position is None else position
 
 
-def _episode_keys(rows: Rows) -> pa.Array:
-    return pc.binary_join_element_wise(rows.identifiers("person"), rows.identifiers("episode"), pa.scalar(" ", TEXT))
+def _episode_keys(rows: Rows, ids: pa.Array) -> pa.Array:
+    person = rows.find("person", ids)
+    return pa.array(rows.numbers("episode") * len(ids) + person, mask=person < 0)
 
 
 def _first_date(rows: Rows) -> Floats:
