@@ -100,7 +100,7 @@ class Rows:
         return pa.array(values, from_pandas=True).cast(pa.int64()).cast(TEXT)
 
     def find(self, role: str, ids: pa.Array) -> Indices:
-        """Return each row's position among `ids`, or -1. An id that misses only by how a number is spelled is refused."""
+        """Return each row's position among `ids`, or -1. An id that misses only by a number's spelling is refused."""
         if self.table.delimited and pa.types.is_binary(self.data[role].type):
             # Nearly every cell matches as it stands, so only the others pay for cleaning.
             found = as_indices(pc.index_in(self.data[role], ids.cast(pa.binary())))

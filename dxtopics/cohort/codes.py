@@ -111,6 +111,8 @@ class Coder:
                 raise DxtopicsError(f"roll_up (--roll-up) needs ICD codes, but these are like {coded[0].code}. {hint}")
             others = sum(decision.rows for decision in coded if not decision.rolled_up)
             ledger.add("diagnoses", "note", "not an ICD code, so not rolled up", others)
+        if self.map is None:
+            _warn_of_respellings(names)
         if idle := [code for code in self._single_sex if not any(_matches(name, code) for name in names)]:
             warn(f"single_sex (--single-sex) names codes that nobody has: {', '.join(idle[:5])}.")
         return commonest, tuple(sorted(((*pair, rows) for pair, rows in shared.items()), key=lambda x: (-x[2], x)))
@@ -168,6 +170,17 @@ class Coder:
             # The label of I21.0 does not describe all of I21.
             if n >= 0 and decision.diseases and not (decision.rolled_up and len(decision.code) > 3):
                 self._source_labels.setdefault(names[decision.diseases[0]], labels[n] or "")
+
+
+def _warn_of_respellings(names: list[str]) -> None:
+    first: dict[str, str] = {}
+    for name in names:
+        if (full := dotted(name, ICD10)) and first.setdefault(full, name) != name:
+            warn(
+                f"The codes {first[full]} and {name} count as two diseases, because codes are read as written. "
+                "If they are one ICD code, give vocabulary='ICD10' (--vocabulary ICD10)."
+            )
+            return
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -20,7 +20,7 @@ from dxtopics.errors import DxtopicsError
 
 # A birth known only to the year is put on 1 July, so a true record can precede it by half a year.
 _BIRTH_ALLOWANCE = 183 / DAYS_PER_YEAR
-_NOT_A_MEMBER = "person is not in the people table"
+NOT_A_MEMBER = "person is not in the people table"
 COMPACT_ROWS = 16_000_000
 
 
@@ -140,11 +140,13 @@ class _Records:
 
         self._close_ledger(person, age, len(unknown))
         report = replace(CohortReport.of(self.ledger), unmapped=unmapped, shared_rows=shared)
-        if not self.matched and report.count("diagnoses", "dropped", _NOT_A_MEMBER):
+        if not self.matched and report.count("diagnoses", "dropped", NOT_A_MEMBER):
             raise DxtopicsError(
                 "No id in the diagnoses is in the people table. Check that both person columns hold the same kind of "
                 "id, written the same way: ids are compared as text."
             )
+        if self.options.single_sex and "sex" not in table:
+            warn("single_sex (--single-sex) has no effect, because the people have no sex column.")
         if not len(person):
             warn("The cohort has no diagnoses. Its report says what became of each row.")
         ids, diseases = pd.CategoricalDtype(pd.Index(table["person"])), pd.CategoricalDtype(codes.index)
@@ -168,7 +170,7 @@ class _Records:
         self.ledger.add("diagnoses", "note", "blank rows, skipped", blank)
         ids = rows.identifiers("person")
         self._drop("no person", as_mask(ids.is_null()) & ~blank)
-        self._drop(_NOT_A_MEMBER, as_mask(ids.is_valid()))
+        self._drop(NOT_A_MEMBER, as_mask(ids.is_valid()))
 
     def _ages(self, rows: Rows, person: Indices) -> Floats:
         if "age" in rows:

@@ -140,7 +140,7 @@ def follow_up(people: pd.DataFrame, options: Options, own_table: Table | None = 
     beyond = np.fmin(np.fmin(np.where(own_exit > exit_age, own_exit, np.nan), censor), np.fmin(stop, column("lost")))
     censor_age = np.where(died, beyond, np.fmin(censor, stop) if has("censor") else exit_age)
     if has("censor") or not np.isnan(censor_age[died & keep]).all():
-        final["censor_age"] = censor_age
+        final["censor_age"] = np.minimum(censor_age, limits.AGE)
     if has("recruitment"):
         final["recruitment_age"] = np.where(np.isnan(recruitment), entry, recruitment)
     if "sex" in people:

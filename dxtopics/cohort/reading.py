@@ -179,6 +179,8 @@ def _refuse_foreign_options(format: str, options: Options) -> None:
         "code_prefix": ("MEDS", options.code_prefix),
         "An end by nation": ("UK Biobank", isinstance(options.end, Mapping)),
     }
+    if format in ("OMOP", "MEDS") and (roles := options.named("diagnoses").keys() - {"person"}):
+        raise DxtopicsError(f"{format} fixes its own columns, so columns= (--column) cannot set {min(roles)!r}.")
     for option, (home, value) in given.items():
         if value and home != format:
             raise DxtopicsError(f"{option} applies only to {home}, but this input is read as {format}.")

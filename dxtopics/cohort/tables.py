@@ -69,7 +69,8 @@ class Table(ABC):
         found = {}
         for role, name in named.items():
             if name is not None:
-                advice = f"To name it in one table only, use the role '{kind}.person'." if role == "person" else ""
+                shared = role in ROLES["deaths"]
+                advice = f"If it is another table's, put that table before the role, as in 'people.{role}'." * shared
                 found[role] = self.require(name, advice=advice)
         for role, others in ROLES[kind].items():
             position = None if role in named else self.position(role, *others)

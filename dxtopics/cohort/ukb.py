@@ -33,6 +33,7 @@ _EPISODE_DATES = ("epistart", "admidate", "epiend", "disdate")  # in order of pr
 HEADERS = {header_key(name) for name in (*ID_HEADERS, "ins_index", "diag_icd10", "diag_icd9", *_EPISODE_DATES)}
 _SEX_CODES: Mapping[str | int, str] = {0: "female", 1: "male"}
 _WIDE_CELLS = 20_000_000
+_WIDE_DATE = "date first reported"
 
 
 def is_ukb(table: Table) -> bool:
@@ -107,6 +108,8 @@ def _id(table: Table) -> int:
 
 
 def _is_hospital(table: Table) -> bool:
+    if (code := table.options.named("diagnoses").get("code")) and table.position(code) is not None:
+        return False  # whoever names the code column has made a table of their own
     return _column(table, "diag_icd10") is not None or _column(table, "diag_icd9") is not None
 
 
@@ -180,19 +183,24 @@ def _melt(table: Table) -> Iterator[Rows]:
     """Turn each filled first-occurrence cell into a diagnosis row."""
     fields = _first_occurrences(table)
     columns = {f"date {n}": n for n in fields}
+    roles = list(columns)
     codes = pa.array([FIRST_OCCURRENCES[field.number] for field in fields.values()], TEXT)
     labels = pa.array([field.label for field in fields.values()], TEXT)
     for rows in table.batches({"person": _id(table), **columns}, max(_WIDE_CELLS // len(columns), 1)):
         ids = rows.identifiers("person")
-        filled, days = [], []
-        for role in columns:
-            present = as_mask(rows.data[role].is_valid())
-            cells = replace(rows, data=rows.data.select([role])).filter(present).dates(role)
-            filled.append(np.flatnonzero(present)[~np.isnan(cells)])
-            days.append(cells[~np.isnan(cells)])
-        row, field = np.concatenate(filled), np.repeat(np.arange(len(filled)), list(map(len, filled)))
-        data = {"person": ids.take(row), "code": codes.take(field), "label": labels.take(field)}
-        yield Rows(table, pa.table(data | {"date": _as_dates(np.concatenate(days))}), rows.lines[row], {})
+        # Cells of one type are parsed together: one pass a column would spend its time on a thousand small calls.
+        types = [rows.data[role].type for role in columns]
+        for kind in dict.fromkeys(types):
+            alike = np.flatnonzero([other == kind for other in types])
+            chunks = [chunk for n in alike for chunk in rows.data[roles[n]].chunks]
+            cells = pa.chunked_array(chunks, kind)
+            field, row = np.divmod(np.flatnonzero(as_mask(cells.is_valid())), len(rows))
+            filled = replace(rows, data=pa.table({_WIDE_DATE: cells.drop_null()}), lines=rows.lines[row])
+            days = filled.dates(_WIDE_DATE)
+            dated = ~np.isnan(days)
+            field, row = alike[field[dated]], row[dated]
+            data = {"person": ids.take(row), "code": codes.take(field), "label": labels.take(field)}
+            yield Rows(table, pa.table(data | {"date": _as_dates(days[dated])}), rows.lines[row], {})
 
 
 def _hospital(table: Table, episodes: Sequence[Table], ids: pa.Array, size: int) -> Iterator[Rows]:

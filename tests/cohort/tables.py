@@ -6,8 +6,12 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
+import pytest
 
 from dxtopics.cohort.ukb_fields import FIRST_OCCURRENCES
+
+SAMPLES = Path(__file__).parents[3] / "shared" / "data"
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample exports are not part of the repository")
 
 END = pd.Timestamp("2022-10-31")
 CODES = ["E11", "E78", "F32", "F41", "I10", "I21", "I25", "J45"]

@@ -22,7 +22,8 @@ def diseases(*codes, vocabularies=None, **options):
 
 
 def test_codes_are_as_written_unless_a_vocabulary_is_named():
-    assert diseases("E119", " e11.9", "I10X") == ["E119", "e11.9", "I10X"]
+    with pytest.warns(DxtopicsWarning, match="E119 and e11.9 count as two"):
+        assert diseases("E119", " e11.9", "I10X") == ["E119", "e11.9", "I10X"]
     assert diseases("E119", " e11.9", "I10X", "T36.0X1A", vocabulary="icd-10") == ["E11.9", "E11.9", "I10", "T36.0X1A"]
     assert diseases("4019", "38.11", "E8800", "v100", vocabulary="ICD9CM") == ["401.9", "038.11", "E880.0", "V10.0"]
 
@@ -96,6 +97,6 @@ def test_labels_and_sexes_from_published_tables():
     assert len(cohort.diagnoses) == 3
 
 
-def test_a_single_sex_code_that_matches_nothing_warns():
-    with pytest.warns(DxtopicsWarning, match="nobody has: O42"):
+def test_a_single_sex_code_that_can_have_no_effect_warns():
+    with pytest.warns(DxtopicsWarning, match="nobody has: O42"), pytest.warns(DxtopicsWarning, match="no sex column"):
         diseases("O24", single_sex={"O42": "female"})

@@ -1,5 +1,6 @@
 """OMOP, UK Biobank and MEDS, each against its own rules, and all against each other."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from cohort.tables import (
@@ -40,7 +41,8 @@ def omop(tmp_path):
     save(
         tmp_path,
         "person.csv",
-        "person_id,gender_concept_id,year_of_birth,month_of_birth | 1,8532,1950, | 2,0,1950,1 | 3,8507,1950,1 | 4,8507,1950,1",
+        "person_id,gender_concept_id,year_of_birth,month_of_birth | 1,8532,1950, | 2,0,1950,1 | "
+        "3,8507,1950,1 | 4,8507,1950,1",
     )
     save(
         tmp_path,
@@ -100,6 +102,8 @@ def test_a_people_table_selects_narrows_and_adds_to_an_export(omop):
 
 
 def test_omop_without_a_needed_table_or_without_deaths(omop):
+    with pytest.raises(DxtopicsError, match="fixes its own columns"):
+        read_cohort(omop, columns={"code": "condition_source_value"})
     save(omop, "death.csv", "person_id,death_date")
     assert "died" not in read_cohort(omop).people
     (omop / "observation_period.csv").unlink()
@@ -161,6 +165,15 @@ def test_ukb_participants_with_a_long_table_of_ones_own():
     own = table("eid,read_2,event_dt | 1,G20..,15/01/2011")
     cohort = read_cohort(own, PARTICIPANTS, columns={"code": "read_2", "date": "event_dt"}, end="2020-01-15")
     assert rows(cohort) == [("1", "G20..", 61)]
+    own, people = table("eid,diag_icd10,age | 1,I10,55"), table("eid,entry_age,exit_age | 1,50,60")
+    assert rows(read_cohort(own, people, columns={"person": "eid", "code": "diag_icd10"})) == [("1", "I10", 55)]
+
+
+def test_ukb_fields_of_mixed_types_and_a_bad_date():
+    dates = {"p130000": np.nan, "p130708": pd.to_datetime(["2011-01-15", None, None, None]), "p131286": "NA"}
+    assert rows(read_cohort(PARTICIPANTS.assign(**dates), end="2020-01-15")) == [("1", "E11", 61)]
+    with pytest.raises(DxtopicsError, match=r"row 2.*'soon' is not a date"):
+        read_cohort(PARTICIPANTS.assign(p130000=None, p131286=[None, "soon", None, None]), end="2020-01-15")
 
 
 def test_meds_needs_a_stated_follow_up(tmp_path):

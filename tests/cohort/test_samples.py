@@ -1,15 +1,12 @@
 """Real exports, counted again by SQL that shares nothing with the readers."""
 
-from pathlib import Path
-
 import duckdb
 import pytest
-from cohort.tables import assert_sound
+from cohort.tables import SAMPLES, assert_sound, needs_samples
 
 from dxtopics import read_cohort
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the sample exports are not part of the repository")
+pytestmark = needs_samples
 
 SYNTHEA = {"person": "PATIENT", "people.person": "ID", "date": "START", "label": "DESCRIPTION"}
 
@@ -39,7 +36,7 @@ def sql_counts(people, events, all_rows):
 def test_omop(name, source_codes):
     files = {
         path.name.lower().partition(".")[0]: f"(FROM read_csv('{path}', all_varchar=true))"
-        for path in (DATA / name).iterdir()
+        for path in (SAMPLES / name).iterdir()
     }
     people = f"""
         SELECT person_id AS id, observation_period_start_date::DATE AS entry, observation_period_end_date::DATE AS stop,
@@ -52,26 +49,29 @@ def test_omop(name, source_codes):
         SELECT person_id AS id, {code} AS code, condition_start_date::DATE AS day
         FROM {files["condition_occurrence"]} WHERE code != ''
     """
-    cohort = read_cohort(DATA / name, source_codes=source_codes)
+    cohort = read_cohort(SAMPLES / name, source_codes=source_codes)
     assert counts(cohort) == sql_counts(people, events, files["condition_occurrence"])
     assert_sound(cohort)
 
 
 def test_meds():
-    stream = f"read_parquet('{DATA}/mimic_iv_demo_meds/data/*/*.parquet', union_by_name=true)"
+    stream = f"read_parquet('{SAMPLES}/mimic_iv_demo_meds/data/*/*.parquet', union_by_name=true)"
     people = f"""
         SELECT subject_id AS id, min(time::DATE) FILTER (code != 'MEDS_BIRTH') AS entry, max(time::DATE) AS stop,
                min(time::DATE) FILTER (code = 'MEDS_DEATH') AS death FROM {stream} GROUP BY id
     """
     events = f"SELECT subject_id AS id, code, time::DATE AS day FROM {stream} WHERE code LIKE 'DIAGNOSIS%'"
-    cohort = read_cohort(DATA / "mimic_iv_demo_meds", entry="first_record", end="last_record")
+    cohort = read_cohort(SAMPLES / "mimic_iv_demo_meds", entry="first_record", end="last_record")
     assert counts(cohort) == sql_counts(people, events, stream)
     assert_sound(cohort)
 
 
 def test_synthea():
-    conditions, patients = DATA / "synthea/conditions.csv.gz", DATA / "synthea/patients.csv.gz"
-    people = f"SELECT id, birthdate AS entry, DATE '2018-12-31' AS stop, deathdate AS death FROM '{patients}' WHERE entry <= stop"
+    conditions, patients = SAMPLES / "synthea/conditions.csv.gz", SAMPLES / "synthea/patients.csv.gz"
+    people = f"""
+        SELECT id, birthdate AS entry, DATE '2018-12-31' AS stop, deathdate AS death
+        FROM '{patients}' WHERE entry <= stop
+    """
     events = f"SELECT patient AS id, code, start AS day FROM '{conditions}'"
     cohort = read_cohort(conditions, patients, columns=SYNTHEA, entry="birth", end="2018-12-31")
     assert counts(cohort) == sql_counts(people, events, f"'{conditions}'")
@@ -79,7 +79,7 @@ def test_synthea():
 
 
 def test_delphi():
-    folder = DATA / "delphi_synthetic"
+    folder = SAMPLES / "delphi_synthetic"
     expected = duckdb.sql(f"""
         WITH people AS (FROM '{folder}/people.csv')
         SELECT (SELECT count(*) FROM people), (SELECT sum(died) FROM people), count(*), count(DISTINCT (person, code)),
