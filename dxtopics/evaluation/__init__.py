@@ -1,0 +1,1 @@
+"""How good a fit's risks are on people that it has not seen."""

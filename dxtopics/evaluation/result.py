@@ -1,0 +1,68 @@
+"""The result of `evaluate`."""
+
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+
+MODEL, BASELINE = "model", "age and sex"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation:
+    """How well a fit's risks, the age-and-sex baseline and any outside scores did. It holds no person-level data.
+
+    A column `x` has its confidence interval in `x_lower` and `x_upper`.
+
+    Attributes:
+        table: One row a `disease`, `horizon` and `score`. It has the `people` at risk and the `cases` among them;
+            `auc`; `auc_difference`, the model's AUC less this score's on the same people; `brier`; the `observed` and
+            `expected` cumulative incidence and `observed_over_expected`; and the calibration `slope`.
+        summary: One row a `horizon` and `score`, over the `outcomes` that have `min_cases` cases and non-cases: the
+            means of `auc`, `auc_difference` and `brier`, and their summed observed over summed expected cases.
+        curves: The calibration curves: `expected` and `observed` cumulative incidence in each group of risk.
+        people: How many people were scored.
+        interval: The level of the confidence intervals.
+        min_cases: See `summary`. Each point of a curve has as many too.
+    """
+
+    table: pd.DataFrame
+    summary: pd.DataFrame
+    curves: pd.DataFrame
+    people: int
+    interval: float
+    min_cases: int
+
+    def _headline(self) -> str:
+        return (
+            f"Evaluation on {self.people:,} people, over the outcomes with at least {self.min_cases} cases, with "
+            f"{100 * self.interval:g}% intervals. Each disease is in .table."
+        )
+
+    def _brief(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "horizon": self.summary["horizon"].map("{:g}".format),
+                "score": self.summary["score"],
+                "outcomes": self.summary["outcomes"],
+                "mean AUC": with_interval(self.summary, "auc", 3),
+                "model's gain in AUC": with_interval(self.summary, "auc_difference", 3),
+                "observed/expected": with_interval(self.summary, "observed_over_expected", 2),
+            }
+        )
+
+    def __repr__(self) -> str:
+        return f"{self._headline()}\n{self._brief().to_string(index=False)}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(self._headline())}</p>{self._brief().to_html(index=False)}"
+
+
+def with_interval(table: pd.DataFrame, name: str, decimals: int) -> list[str]:
+    """A column and its bounds as text, such as "0.71 (0.66 to 0.75)"."""
+
+    def text(value: float, lower: float, upper: float) -> str:
+        bounds = "" if pd.isna(lower) else f" ({lower:.{decimals}f} to {upper:.{decimals}f})"
+        return "" if pd.isna(value) else f"{value:.{decimals}f}{bounds}"
+
+    return [text(*row) for row in table[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]
