@@ -20,6 +20,7 @@ from dxtopics.errors import DxtopicsError, DxtopicsWarning
 type Source = str | os.PathLike[str] | pd.DataFrame
 type Moment = float | str | datetime.date
 
+_SEVERAL = (list, tuple, set, pd.Index)
 _PERSON = {"person": ("person_id",)}
 
 # For each kind of table, the roles that its columns play, and the other headers that each role answers to.
@@ -70,7 +71,7 @@ def warn(message: str) -> None:
 
 def as_list[T](value: T | Sequence[T] | None) -> list[T]:
     """Let an option be one value or a list of them."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]  # type: ignore[list-item]
+    return [] if value is None else list(value) if isinstance(value, _SEVERAL) else [value]  # type: ignore[list-item]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +101,9 @@ class Options:
     ledger: Ledger = field(default_factory=Ledger)
 
     def __post_init__(self) -> None:
+        for name in ("columns", "single_sex", "sex_codes"):
+            if not isinstance(value := getattr(self, name), Mapping):
+                raise DxtopicsError(f"{name}= must be a dict, not a {type(value).__name__}.")
         plain = {role for kind in ("diagnoses", "people") for role in ROLES[kind]}
         for key in self.columns:
             kind, _, role = key.rpartition(".")

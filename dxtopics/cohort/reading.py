@@ -124,6 +124,7 @@ def _read(sources: list[Source], people: Source | None, deaths: Rows | None, opt
     saved = path is not None and path.is_dir() and find_table(path, "diagnoses") is not None
     if path is not None and saved:
         sources, people, options = _saved_folder(path, people, options)
+        deaths = _deaths(find_table(path, "deaths"), options) if deaths is None else deaths
     own_people = (
         None if people is None else open_table(people, "people", options.headers("people") | ukb.HEADERS, options)
     )

@@ -78,6 +78,11 @@ class FrameTable(Table):
 
     def _column(self, position: int) -> pa.Array:
         column = self.frame.iloc[:, position]
+        if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.inferred_type in (
+            "interval",
+            "period",
+        ):
+            column = column.cat.rename_categories(str)
         try:
             array = pa.array(column, from_pandas=True)
             if not isinstance(array.type, pa.ExtensionType):

@@ -134,6 +134,7 @@ def test_covariates_are_numbers_or_categories_and_never_an_error():
         "zip": ["01", "02", "10"],
         "centre": [1, 2, 1],
         "odd": [[1], {"a": 2}, 3.5],
+        "band": pd.cut([1, 5, 9], 2),
         "when": pd.to_datetime(["2020-01-01"] * 3),
     }
     people = read_cohort(ONE, followed("123", **others), categorical="centre").people
@@ -172,6 +173,7 @@ def test_sex_and_death_in_their_usual_spellings():
         (followed("121"), {}, "row 3 is a duplicate of the person at 1"),
         (followed("1"), {"columns": {"sex": "Geschlecht"}}, "no column 'Geschlecht'"),
         (followed("1"), {"columns": {"eid": "person"}}, "'eid' is not a role"),
+        (followed("1"), {"single_sex": ["A"]}, "must be a dict"),
         (followed("1"), {"keep": ["bmi"]}, "no column 'bmi'"),
         (followed("1").drop(columns="exit_age"), {}, "never guessed"),
         (followed("1").drop(columns="entry_age"), {}, "when follow-up starts"),

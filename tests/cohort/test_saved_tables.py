@@ -181,6 +181,13 @@ def test_workbook_sheets_and_codes_stored_as_numbers(tmp_path):
         read_cohort(path, followed("1"), sheet="2021")
 
 
+def test_a_folder_may_hold_the_tables(tmp_path):
+    save(tmp_path, "Diagnoses.csv", "person,code,age | 1,A,55")
+    save(tmp_path, "people.csv", "person,entry_age,exit_age | 1,50,60")
+    save(tmp_path, "deaths.csv", "person,age | 1,58")
+    assert read_cohort(tmp_path).people.to_numpy().tolist() == [["1", 50, 58, True, 60]]
+
+
 def test_a_table_may_come_in_parts(tmp_path):
     (folder := tmp_path / "parts").mkdir()
     parts = [save(folder, "1.csv", "person,code,age | 1,A,55"), save(folder, "2.csv", "Age;Code;Person | 54;B;1")]
