@@ -24,5 +24,6 @@ from .models.networks.network import chest_clinic as chest_clinic
 from .models.networks.table import Table as Table
 from .models.topics.priors import Priors as Priors
 from .network_plots import plot_network as plot_network
+from .reporting.page import report as report
 
 __version__: str

@@ -38,6 +38,21 @@ def fit(
         restarts: How many more starts to try. By default 3 for a small model and none for a large one.
         accelerate: False takes plain E and M steps.
         start: An earlier fit to continue from. An interrupted fit keeps its best point for this.
+        client: A Dask client, whose workers then hold the people and make the passes.
+
+    Options of NUTS:
+        draws: The draws that each chain keeps.
+        tune: The draws that each chain first spends on tuning.
+        chains: How many chains.
+        target_accept: Raise it toward 0.99 for smaller steps, if there are divergences.
+        start: An EM fit of this model, whose mode, scales and topic labels to use. By default one is made.
+
+    Options of ADVI:
+        draws: How many draws to keep from the approximation. By default 1,000 for a small model, and otherwise 200.
+        batch_size: The people in a minibatch. By default about 250,000 person-bins, so a small cohort is one batch.
+        tolerance: Stop when 500 steps move the approximation by less than this, in posterior standard deviations.
+        max_iterations: Give up, and report no convergence, after this many steps.
+        start: As for NUTS.
     """
     if method not in METHODS:
         raise DxtopicsError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")

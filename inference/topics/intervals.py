@@ -10,6 +10,8 @@ from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.priors import Floats
 
 BOUNDS = ["estimate", "lower", "upper"]
+# How many draws stand behind an estimate or its interval.
+DRAWS = 200
 MAX_CELLS = 300_000_000
 # How many numbers may be held at once while quantiles are taken over draws.
 CELLS_AT_ONCE = 20_000_000
@@ -20,13 +22,17 @@ def check_interval(interval: float | None) -> None:
         raise DxtopicsError(f"interval is a probability between 0 and 1, such as 0.9, not {interval!r}.")
 
 
-def check_output_size(*shape: int) -> None:
+def check_counts(**counts: tuple[Any, int]) -> None:
+    """Refuse an option, given as (value, least), that is not a large enough whole number."""
+    for name, (value, least) in counts.items():
+        if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+            raise DxtopicsError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_output_size(*shape: int, advice: str = "Ask for fewer people at a time, with cohort.take(...).") -> None:
     """Refuse a result for many people before it exhausts memory."""
     if (cells := int(np.prod(shape, dtype=float))) > MAX_CELLS:
-        raise DxtopicsError(
-            f"The result would hold {cells:,} numbers, and the limit is {MAX_CELLS:,}. "
-            "Ask for fewer people at a time, with cohort.take(...)."
-        )
+        raise DxtopicsError(f"The result would hold {cells:,} numbers, and the limit is {MAX_CELLS:,}. {advice}")
 
 
 def mean_of(values: Iterable[Floats]) -> Floats:

@@ -1,7 +1,7 @@
 """A fitted topic model."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from html import escape
 from typing import Any
@@ -10,19 +10,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dxtopics import __version__
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics import quantities
+from dxtopics.inference.topics import association, explanation, leave_one_out, prediction, quantities, replication
+from dxtopics.inference.topics.alignment import best_order
+from dxtopics.inference.topics.assembly import describe_draws
+from dxtopics.inference.topics.diagnosis import Diagnosis, diagnose
+from dxtopics.inference.topics.gaussians import blocks_fit_in_memory
 from dxtopics.inference.topics.intervals import (
     CELLS_AT_ONCE,
+    DRAWS,
+    check_counts,
     check_interval,
     check_output_size,
     labelled,
     mean_of,
     with_bounds,
 )
+from dxtopics.inference.topics.laplace import Laplace, laplace_group
 from dxtopics.inference.topics.model import TopicModel
 from dxtopics.inference.topics.storage import read_tree, write_tree
 from dxtopics.models.topics.design import Design
@@ -32,10 +38,6 @@ from dxtopics.models.topics.parameters import DIMS, Layout, Tables
 from dxtopics.models.topics.parts import LocalParts
 from dxtopics.models.topics.priors import Floats
 from dxtopics.models.topics.shard import Shard, divide
-
-DRAWS = 200
-# A mean over fewer people than this says too much about each of them to be saved.
-_FEWEST_PEOPLE = 5
 
 
 class Fit:
@@ -58,7 +60,7 @@ class Fit:
 
     @property
     def method(self) -> str:
-        """How it was fitted: "em", "nuts" or "advi"."""
+        """How it was fitted: "em", "nuts", "advi", or "pymc" for other draws given to `from_pymc`."""
         return str(self.idata.attrs["method"])
 
     @property
@@ -82,10 +84,17 @@ class Fit:
         return every[np.linspace(0, len(every) - 1, min(count, len(every))).round().astype(int)]
 
     def interval_draws(self, count: int = DRAWS) -> Floats:
-        """(draw, parameter): up to `count` values of z for credible intervals."""
-        if self.method == "em":
-            raise DxtopicsError("An EM fit has no draws.")
-        return self.point_draws(count)
+        """(draw, parameter): up to `count` values of z for credible intervals. EM's are Laplace draws."""
+        return self._laplace.draws[:count] if self.method == "em" else self.point_draws(count)
+
+    @cached_property
+    def _laplace(self) -> Laplace:
+        """Worked out on first use, or on saving, so that a fit that needs no intervals pays nothing for them."""
+        if "laplace" not in self.idata:
+            if self.model is None:
+                raise DxtopicsError("This EM fit was too large to be saved with intervals. Fit fewer topics.")
+            self.idata["laplace"] = laplace_group(self)
+        return Laplace(self, self.idata["laplace"].to_dataset())
 
     def estimate(self, function: Callable[[Tables], Floats], interval: float | None = None) -> Floats:
         """The point estimate of any function of the model's tables, with a last axis of bounds if asked for."""
@@ -115,7 +124,7 @@ class Fit:
         return self.model.cohort if cohort is None and self.model else checked(cohort)
 
     def hazards(self, interval: float | None = None) -> xr.DataArray:
-        """β, the chance of a first diagnosis in one bin while a topic is active: (topic, disease, age), and sex if known."""
+        """β, the chance of a first diagnosis in one bin of an active topic: (topic, disease, age), and sex if known."""
         design = self.design
         n_diseases = len(design.diseases)
         size = max(CELLS_AT_ONCE // (2 * DRAWS * design.n_topics * design.grid.count), 1) if interval else n_diseases
@@ -132,8 +141,12 @@ class Fit:
         draws = self.idata["posterior"]["loadings"].stack(sample=("chain", "draw")).transpose("sample", ...).to_numpy()
         values = draws.mean(0)
         if interval is not None:
-            values = with_bounds(values, draws, interval)
+            values = with_bounds(values, self._laplace.loadings if self.method == "em" else draws, interval)
         return self.label(values, ("topic", "disease"), "loading", interval)
+
+    def topic_cases(self) -> Floats:
+        """(topic, disease): the training people's first diagnoses, weighted, as the topics share them."""
+        return np.asarray((self.loadings() * self.idata["aggregates"]["weighted_cases"]).to_numpy())
 
     def activation(self, cohort: Cohort | None = None, interval: float | None = None) -> xr.Dataset:
         """When each topic is active in each person: (person, age, topic), NaN outside follow-up.
@@ -190,7 +203,7 @@ class Fit:
     def topics(self, diseases: int = 3) -> pd.DataFrame:
         """Each topic's share of all diagnoses, its share of person-time, and its leading diseases."""
         aggregates = self.idata["aggregates"]
-        cases = (self.loadings() * aggregates["weighted_cases"]).to_numpy()
+        cases = self.topic_cases()
         names = [[self.design.labels[d] for d in row[:diseases]] for row in quantities.leading_diseases(cases)]
         table = {
             "diagnoses": cases.sum(1) / max(cases.sum(), 1e-300),
@@ -199,15 +212,74 @@ class Fit:
         }
         return pd.DataFrame(table).rename_axis("topic")
 
+    predict = prediction.predict
+    write_risks = prediction.write_risks
+    explain = explanation.explain
+    covariate_effects = association.covariate_effects
+    scores = association.scores
+    hazard_ratios = replication.hazard_ratios
+    match_topics = replication.match_topics
+    never_recorded = replication.never_recorded
+    recalibrate = replication.recalibrate
+
+    def aligned_to(self, other: "Fit") -> "Fit":
+        """This fit with its topics renumbered to match those of another, by the diagnoses that they share."""
+        if not isinstance(other, Fit) or other.design.n_topics != self.design.n_topics:
+            raise DxtopicsError("Topics can be aligned only to another fit with the same number of topics.")
+        common, mine, theirs = np.intersect1d(self.design.diseases, other.design.diseases, return_indices=True)
+        if not len(common):
+            raise DxtopicsError("The two fits have no disease in common, so their topics cannot be matched.")
+        order = best_order(other.topic_cases()[:, theirs], self.topic_cases()[:, mine])
+
+        def renumbered(group: xr.Dataset) -> xr.Dataset:
+            return group.isel(topic=order).assign_coords(topic=np.sort(order)) if "topic" in group.dims else group
+
+        tree = xr.DataTree.from_dict(
+            {name: renumbered(node.to_dataset()) for name, node in self.idata.children.items()}
+        )
+        tree.attrs = dict(self.idata.attrs)
+        return Fit(self.design, tree, self.model)
+
+    def add_log_likelihood(self, cohort: Cohort | None = None, draws: int = leave_one_out.DRAWS) -> "Fit":
+        """Add each training person's log-likelihood to `idata`, for `az.loo` and `az.compare`, and return this fit.
+
+        Args:
+            cohort: After `load`, the people that the fit was made on.
+            draws: Use up to about this many draws, evenly spaced. Each takes a number a person.
+        """
+        check_counts(draws=(draws, 1))
+        self.idata["log_likelihood"] = leave_one_out.log_likelihood_group(self, cohort, draws)
+        return self
+
+    def diagnose(self, cohort: Cohort | None = None) -> Diagnosis:
+        """Say what is wrong with the fit, and what to try.
+
+        It checks convergence (for NUTS: R-hat, effective size and divergences), empty and duplicate topics, and
+        whether EM's restarts agree. NUTS's Pareto k is checked too, given the training `cohort` or after
+        `add_log_likelihood`.
+        """
+        return diagnose(self, cohort)
+
+    def assignments(self) -> pd.Series:
+        """Each disease's own topic: the one whose loading most exceeds that topic's share of all diagnoses.
+
+        The largest loading alone can mislead, because a background topic takes a fair share of everything.
+        """
+        cases = (self.loadings() * self.idata["aggregates"]["weighted_cases"]).to_numpy()
+        topics = quantities.excess_cases(cases).argmax(0)
+        return pd.Series(topics, pd.Index(self.design.diseases, name="disease"), name="topic")
+
     def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = False) -> None:
         """Write one NetCDF file. It holds nothing about any one person, unless `log_likelihood` asks for that group."""
+        if self.method == "em" and self.model is not None and blocks_fit_in_memory(self.layout):
+            _ = self._laplace
         write_tree(path, self.design, self.idata, with_log_likelihood=log_likelihood)
 
     def _headline(self) -> str:
-        design, attrs = self.design, self.idata.attrs
+        design, attrs, cases = self.design, self.idata.attrs, int(self.idata["aggregates"]["cases"].sum())
         return (
             f"{design.n_topics} topics of {len(design.diseases):,} diseases, ages {design.grid.start:g} to "
-            f"{design.grid.end:g}, from {attrs['people']:,} people and {int(self.idata['aggregates']['cases'].sum()):,} "
+            f"{design.grid.end:g}, from {attrs['people']:,} people and {cases:,} "
             f"first diagnoses. {self.method.upper()} {'converged' if self.converged else 'did NOT converge'}."
         ) + (f" Codes left out of the model: {attrs['codes_left_out']:,}." if attrs["codes_left_out"] else "")
 
@@ -234,72 +306,6 @@ def load(path: str | os.PathLike[str]) -> Fit:
     return Fit(*read_tree(path))
 
 
-def assemble(
-    model: TopicModel, chains: Floats, *, method: str, converged: bool, groups: Mapping[str, xr.Dataset], **attrs: Any
-) -> Fit:
-    """The fit for draws of z (chain, draw, parameter) whose topics are already in their final order."""
-    design, layout = model.design, Layout(model.design)
-    reference = quantities.reference_bins(model.crude.observed)
-    hidden = np.where(model.crude.observed < _FEWEST_PEOPLE, np.nan, 1)[:, None]
-    found: dict[str, list[Floats]] = {"loadings": [], "population_activation": [], "hazard": [], "covariate_effect": []}
-    time = np.zeros((2, design.grid.count, design.n_topics))
-    for z in chains.reshape(-1, layout.size):
-        tables = layout.tables(z)
-        counts = quantities.expected_counts(model.shards, design, tables)
-        time += counts.prior, counts.posterior
-        found["loadings"].append(quantities.loadings(counts))
-        found["population_activation"].append((quantities.mean_activation(counts.prior) * hidden)[reference])
-        found["hazard"].append(
-            quantities.expit(quantities.logit_hazards(design, tables)[:, reference]).transpose(2, 0, 1)
-        )
-        found["covariate_effect"].append(tables.covariate - tables.covariate.mean(1, keepdims=True))
-
-    n_chains, n_draws = chains.shape[:2]
-    coords = {
-        **design.coords,
-        "chain": np.arange(n_chains),
-        "draw": np.arange(n_draws),
-        "reference_age": design.grid.ages[reference],
-    }
-
-    def by_draw(values: Mapping[str, Floats], dims: Mapping[str, tuple[str, ...]]) -> xr.Dataset:
-        return xr.Dataset(
-            {name: labelled(values[name], ("chain", "draw", *dims[name]), coords, name) for name in values}
-        )
-
-    identified = {
-        name: np.reshape(draws, (n_chains, n_draws, *draws[0].shape)) for name, draws in found.items() if draws[0].size
-    }
-    identified_dims = {
-        "loadings": ("topic", "disease"),
-        "population_activation": ("reference_age", "topic"),
-        "hazard": ("topic", "disease", "reference_age"),
-        "covariate_effect": ("covariate", "topic"),
-    }
-    theta, expected_u = quantities.mean_activation(time) * hidden
-    aggregates = {
-        "cases": ("disease", model.crude.cases),
-        "weighted_cases": ("disease", model.crude.weighted_cases),
-        "people": ("age", model.crude.observed),
-        "person_time": ("topic", time[1].sum(0) / time[1].sum()),
-        "theta": (("age", "topic"), theta),
-        "expected_u": (("age", "topic"), expected_u),
-    }
-    tree = xr.DataTree.from_dict(
-        {
-            "posterior": by_draw(identified, identified_dims),
-            "parameters": by_draw(layout.values(chains), DIMS),
-            "aggregates": xr.Dataset(aggregates, {dim: coords[dim] for dim in ("disease", "age", "topic")}),
-            **groups,
-        }
-    )
-    tree.attrs = {
-        "method": method,
-        "converged": int(converged),
-        "people": model.survey.people,
-        "codes_left_out": len(model.left_out),
-        "cohort_digest": model.survey.digest,
-        "dxtopics_version": __version__,
-        **attrs,
-    }
-    return Fit(design, tree, model)
+def assemble(model: TopicModel, chains: Floats, **description: Any) -> Fit:
+    """The fit for draws of z (chain, draw, parameter). See `describe_draws`."""
+    return Fit(model.design, describe_draws(model, chains, **description), model)

@@ -38,10 +38,10 @@ class Priors:
         topic_lengthscale: of f[k,d](t), in years.
     """
 
-    age_trend: float = 1.5
+    age_trend: float = 1.0
     disease_age: float | None = None
     stratum_effect: float = 1.0
-    topic_level: float = 1.5
+    topic_level: float = 1.0
     affinity: float | None = None
     topic_age: float | None = None
     baseline: float = 2.0
@@ -50,7 +50,7 @@ class Priors:
     carryover: float = 2.0
     evidence_weight: float = 0.5
     decay: float = 1.0
-    topic_level_mean: float = -1.0
+    topic_level_mean: float = -1.2
     carryover_mean: float = -3.0
     lengthscale: float = 12.0
     topic_lengthscale: float = 15.0
