@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
+import planted
 from scipy.special import log_expit, logsumexp
 
 import dxtopics as dx
@@ -145,3 +146,9 @@ def dense_log_likelihood(cohort, design, z):
     for row, _, theta, log_likelihood in dense_bins(cohort, design, z):
         result[row] += logsumexp(log_likelihood + np.log(theta))
     return result
+
+
+def planted_cohort(people, diseases, clusters, seed):
+    """A cohort with known clusters of diseases, and each code's cluster."""
+    table, diagnoses, truth = planted.make_cohort(people, diseases, clusters, seed)
+    return dx.read_cohort(diagnoses, people=table), truth.set_index("code")["cluster"]

@@ -8,6 +8,7 @@ import typer
 from dxtopics.cli.check import check
 from dxtopics.cli.demo import demo
 from dxtopics.cli.fitting import fit
+from dxtopics.cli.prediction import evaluate, predict, report
 from dxtopics.cli.query import query
 from dxtopics.cli.simulation import simulate
 from dxtopics.errors import DxtopicsError
@@ -23,6 +24,9 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(check)
 app.command()(fit)
+app.command()(predict)
+app.command()(evaluate)
+app.command()(report)
 app.command()(simulate)
 app.command()(query)
 

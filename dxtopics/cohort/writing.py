@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import tempfile
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -14,6 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import check_writable, replaced_atomically
 
 # A spreadsheet runs text that starts with one of these signs, so it gets a leading apostrophe, which the reader takes
 # off again. Text that already looks escaped gets one more, and plain negative numbers (OMOP ids) need none.
@@ -35,8 +35,7 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Pat
     if first is None:
         raise DxtopicsError(f"There is nothing to write to {path}.")
     parts = (_to_arrow(frame) for frame in chain([first], frames))
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".dxtopics-") as folder:
-        draft = Path(folder, path.name)
+    with replaced_atomically(path) as draft:
         if suffix == ".parquet":
             head = next(parts)
             with pyarrow.parquet.ParquetWriter(draft, head.schema) as writer:
@@ -48,7 +47,6 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Pat
                     options = pyarrow.csv.WriteOptions(include_header=number == 0, delimiter=_SEPARATORS[suffix])
                     names = _escape(pa.array(part.column_names)).to_pylist()
                     pyarrow.csv.write_csv(pa.table([_escape(column) for column in part.columns], names), file, options)
-        draft.replace(path)
 
 
 def table_format(path: str | os.PathLike[str]) -> str:
@@ -60,10 +58,7 @@ def table_format(path: str | os.PathLike[str]) -> str:
     suffix = next((suffix for suffix in (".parquet", *_SEPARATORS) if path.name.lower().endswith(suffix)), None)
     if suffix is None:
         raise DxtopicsError(f"Cannot tell a format from the name {path}: end it in .csv, .tsv, .csv.gz or .parquet.")
-    if not path.parent.is_dir():
-        raise DxtopicsError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    if path.is_dir():
-        raise DxtopicsError(f"Cannot write {path}: it is a folder.")
+    check_writable(path)
     return suffix
 
 

@@ -16,12 +16,13 @@ _SCALE_ROUNDS = 8
 def remaining_gain(trace: Sequence[float]) -> float:
     """How much higher the log posterior may yet go, if its gains keep shrinking as they lately have.
 
-    Small steps alone are no proof: a crawl whose steps do not shrink has an unbounded remainder.
+    Small steps alone are no proof: a crawl whose steps do not shrink has an unbounded remainder. Nor is a sudden
+    slowing, so the answer is never less than the gain over the last ten steps.
     """
     if len(trace) <= 2 * _WINDOW:
         return float("inf")
     earlier, lately = trace[-1 - _WINDOW] - trace[-1 - 2 * _WINDOW], trace[-1] - trace[-1 - _WINDOW]
-    return max(earlier, lately * lately / (earlier - lately)) if lately < earlier else float("inf")
+    return max(earlier + lately, lately * lately / (earlier - lately)) if lately < earlier else float("inf")
 
 
 class Ascent:
@@ -79,10 +80,13 @@ class Ascent:
                 self.converged = True
                 return
 
-    def learn_scales(self, names: Sequence[str], settle: int = 2 * _WINDOW) -> None:
-        """Alternate steps with updates of the named scales, until the updates are small."""
-        for steps in [settle] + [_WINDOW] * (_SCALE_ROUNDS - 1) if names else []:
-            for _ in range(steps):
+    def learn_scales(self, names: Sequence[str], settled: bool = False) -> None:
+        """Alternate steps with updates of the named scales, until an update is small and the fit has settled.
+
+        A run that starts from another fit is `settled` already.
+        """
+        for _ in range(_SCALE_ROUNDS if names else 0):
+            for _ in range(_WINDOW):
                 self.step()
             old, point = self.layout, self.counted()
             new = update_scales(old, point, names)
@@ -91,7 +95,8 @@ class Ascent:
             self.trace = [self.point.log_posterior]
             if self.acceleration:
                 self.acceleration.rescale(ratio)
-            if all(abs(new.scales[name] - old.scales[name]) < 0.03 for name in names):
+            small = (abs(new.scales[name] - old.scales[name]) < 0.02 + 0.04 * new.scales[name] for name in names)
+            if all(small) and (settled or self.iterations >= 4 * _WINDOW):
                 return
 
     def counted(self) -> Point:

@@ -14,42 +14,52 @@ class Curvature:
 
     For β it has one block a disease: the disease's age curve μ[d], coupled to each topic's ψ[k,d] and f[k,d].
     The terms that all diseases share, and those of Θ, are smaller blocks beside them.
+
+    Args:
+        doubt: How far to allow for not knowing each diagnosis's topic. With 0 a case carries information E[u] about
+            its topic's hazard, as if u were seen; with 1 it carries E[u]², as it does in truth, but a topic's hazards
+            then seem free to move together. Steps halfway between converge fastest.
     """
 
-    def __init__(self, layout: Layout, counts: Counts) -> None:
+    def __init__(self, layout: Layout, counts: Counts, doubt: float = 0.5) -> None:
         self.layout = layout
         design, scale = layout.design, layout.scales
-        n_diseases, _, n_topics = counts.cases.shape
+        cases, expected = (np.einsum("dtk->dk", each) + 1e-300 for each in (counts.cases, counts.expected))
         # Where cases exceed their expectation, the cases are the information at the optimum that the step aims for.
-        level = counts.expected.sum(1, keepdims=True)
-        information = counts.expected * np.maximum(counts.cases.sum(1, keepdims=True) / np.maximum(level, 1e-300), 1)
-        by_disease = information.sum(2)
+        factor = np.maximum(cases / expected, 1).clip(max=1e12) * (counts.certainty / cases).clip(max=1) ** doubt
+        by_disease = (counts.expected @ factor[:, :, None])[..., 0]
+        n_diseases = len(cases)
 
         own = np.column_stack([np.full(design.grid.count, scale["affinity"]), scale["topic_age"] * design.topic_basis])
         shared = scale["disease_age"] * design.age_basis
         n_own, n_shared = own.shape[1], shared.shape[1]
-        blocks = _weighted_products(own, own, information) + np.eye(n_own)[:, :, None]
+        products = _weighted_products(np.hstack([own, shared]), own, counts.expected)
+        products *= factor[:, None, None]
+        blocks, coupling = products[:, :n_own], products[:, n_own:]
+        blocks += np.eye(n_own)[:, :, None]
         blocks[:, 0, 0] += scale["affinity"] ** 2 * counts.evidence_information[:n_diseases]
-        coupling = _weighted_products(shared, own, information)
         self.own_inverse = _invert_blocks(blocks)
         self.reaction = np.einsum("dijk,dmjk->dmik", self.own_inverse, coupling).reshape(n_diseases, n_shared, -1)
-        schur = _weighted_products(shared, shared, by_disease[:, :, None])[..., 0] + np.eye(n_shared)
+        schur = (shared.T * by_disease[:, None]) @ shared + np.eye(n_shared)
         schur -= self.reaction @ coupling.reshape(n_diseases, n_shared, -1).swapaxes(1, 2)
         self.shared_inverse = np.linalg.inv(schur)
 
-        trend, ages = scale["age_trend"] * design.age_basis, scale["baseline_age"] * design.age_basis
-        self.trend_inverse = np.linalg.inv(np.eye(n_shared) + (trend.T * by_disease.sum(0)) @ trend)
-        curves = np.column_stack([np.full(design.grid.count, scale["baseline"]), ages])
-        baseline = _weighted_products(curves, curves, counts.baseline_information[None])[0].transpose(2, 0, 1)
-        self.baseline_inverse = np.linalg.inv(np.eye(n_shared + 1) + baseline)
+        trend = scale["age_trend"] * design.age_basis
+        self.trend_inverse = np.linalg.inv((trend.T * counts.expected.sum(0).sum(1)) @ trend + np.eye(n_shared))
+        curves = np.column_stack(
+            [np.full(design.grid.count, scale["baseline"]), scale["baseline_age"] * design.age_basis]
+        )
+        baseline = (curves.T * counts.baseline_information.T[:, None]) @ curves
+        self.baseline_inverse = np.linalg.inv(baseline + np.eye(n_shared + 1))
 
         diagonal = {name: np.zeros(shape) for name, shape in layout.shapes.items()}
         diagonal["stratum_effect"] += counts.stratum_expected
-        diagonal["topic_level"] += information.sum((0, 1))
+        diagonal["topic_level"] += (expected * factor).sum(0)
         diagonal["affinity"] += counts.evidence_information
         diagonal["covariate_effect"] += counts.baseline_information.sum(0)
         diagonal["carryover"] += counts.carryover_information
         diagonal["evidence_weight"] += counts.evidence_information.sum(1)
+        # Longer timescales are nearer 1 at the typical lag, so they move more of the evidence.
         diagonal["decay"] += counts.carryover_information.sum() * np.array([0.1, 0.2, 0.3])
         self.diagonal = 1 + layout.scale**2 * layout.join(diagonal)
 
@@ -66,21 +76,30 @@ class Curvature:
         own = np.einsum("dijk,djk->dik", self.own_inverse, own) - (shared.swapaxes(1, 2) @ self.reaction).reshape(
             own.shape
         )
-        result["disease_age"][:], result["affinity"][:n_diseases], result["topic_age"][:] = (
-            shared[..., 0],
-            own[:, 0],
-            own[:, 1:],
-        )
+        result["disease_age"][:] = shared[..., 0]
+        result["affinity"][:n_diseases], result["topic_age"][:] = own[:, 0], own[:, 1:]
 
         result["age_trend"][:] = self.trend_inverse @ given["age_trend"]
         curves = np.einsum("kij,jk->ik", self.baseline_inverse, np.vstack([given["baseline"], given["baseline_age"]]))
         result["baseline"][:], result["baseline_age"][:] = curves[0], curves[1:]
+
+        self._trade(given, result, ("age_trend",), "disease_age")
+        self._trade(given, result, ("topic_level", "carryover"), "affinity")
         return step
+
+    def _trade(self, given: dict[str, Floats], result: dict[str, Floats], shared: tuple[str, ...], own: str) -> None:
+        """Add the step that raises shared terms and lowers every disease's own alike, which only the prior feels."""
+        scale = self.layout.scales
+        slope = sum(given[name] / scale[name] for name in shared) - given[own].sum(0) / scale[own]
+        move = slope / (sum(scale[name] ** -2 for name in shared) + len(given[own]) / scale[own] ** 2)
+        for name in shared:
+            result[name] += move / scale[name]
+        result[own] -= move / scale[own]
 
     def variances(self) -> dict[str, Floats]:
         """The approximate posterior variance in z of the parameters whose scale the data can set."""
         own = np.einsum("diik->dik", self.own_inverse)
-        own = own + ((self.shared_inverse @ self.reaction) * self.reaction).sum(1).reshape(own.shape)
+        own = own + np.einsum("dmi,dmi->di", self.shared_inverse @ self.reaction, self.reaction).reshape(own.shape)
         return {
             "disease_age": np.einsum("dii->di", self.shared_inverse),
             "affinity": own[:, 0],

@@ -15,10 +15,11 @@ from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.result import Fit, assemble
 from dxtopics.inference.topics.start import Starts, continued_start
 from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.parts import Parts
 from dxtopics.models.topics.priors import Floats
 from dxtopics.models.topics.shard import Shard
 
-TOLERANCE = 5e-4
+TOLERANCE = 3e-4
 # A large cohort starts from a fit to every few of its people, as long as those hold this many diagnoses.
 _WARM_DIAGNOSES = 200_000
 # Restarts are the default where one pass covers fewer person-bins × topics than this.
@@ -40,6 +41,7 @@ def fit_em(
     restarts: int | None = None,
     accelerate: bool = True,
     start: Fit | None = None,
+    client: Any = None,
     progress: bool | None = None,
 ) -> Fit:
     """The posterior mode. See `fit` for the options."""
@@ -50,14 +52,17 @@ def fit_em(
         restarts = _DEFAULT_RESTARTS if cheap and start is None and accelerate else 0
     settings = _Settings(tolerance * max(model.crude.cases.sum(), 1), max_iterations, accelerate)
     with progress_bar(progress) as advance:
-        search = _Search(model, settings, advance)
+        search = _Search(model if client is None else model.on(client), settings, advance)
         try:
             search.run(seed, restarts, start)
         except KeyboardInterrupt:
             if not search.ascents:
                 raise
             search.interrupted = True
-    return search.result(seed, tolerance)
+    result = search.result(seed, tolerance)
+    # The fit outlives the client, so it keeps the people where the caller had them.
+    result.model = model.with_design(result.design)
+    return result
 
 
 def _every(shard: Shard, step: int) -> Shard:
@@ -70,7 +75,9 @@ class _Search:
     def __init__(self, model: TopicModel, settings: _Settings, advance: Advance) -> None:
         self.model, self.settings, self.advance = model, settings, advance
         self.ascents: list[Ascent] = []
-        self.stage, self.interrupted = "", False
+        ratio = int(model.crude.cases.sum()) // _WARM_DIAGNOSES
+        self.thinning = min(ratio, max(10, ratio // 10)) if ratio >= 3 else 1
+        self.stage, self.scales_frozen, self.interrupted = "", False, False
 
     def run(self, seed: int, restarts: int, start: Fit | None) -> None:
         model, (nats, max_iterations, _) = self.model, self.settings
@@ -82,15 +89,15 @@ class _Search:
             first = self._begin(model.shards, *continued_start(model, start))
         if start is None or not start.idata.attrs.get("scales_frozen", 1):
             self.stage = "choosing prior scales"
-            first.learn_scales(learned)
-        self.stage = "climbing"
+            first.learn_scales(learned, settled=self.thinning > 1)
+        self.stage, self.scales_frozen = "climbing", True
         first.converge(nats, max_iterations)
         for number in range(restarts):
             ascent = self._warm_up(first.layout, starts.draw(first.layout), ())
             self.stage = f"restart {number + 1} of {restarts}"
             ascent.converge(nats, max_iterations)
 
-    def _begin(self, shards: Any, layout: Layout, z: Floats) -> Ascent:
+    def _begin(self, shards: Parts, layout: Layout, z: Floats) -> Ascent:
         def report() -> None:
             self.advance(f"EM, {self.stage}: step {ascent.iterations}, log posterior {ascent.point.log_posterior:,.1f}")
 
@@ -100,12 +107,11 @@ class _Search:
 
     def _warm_up(self, layout: Layout, z: Floats, learned: tuple[str, ...]) -> Ascent:
         """An ascent on everyone, begun where an ascent on some of them ends."""
-        diagnoses = int(self.model.crude.cases.sum())
-        if (step := min(diagnoses // _WARM_DIAGNOSES, 10)) >= 3:
+        if (step := self.thinning) > 1:
             self.stage = f"warming up on one person in {step}"
             warm = self._begin(self.model.shards.map(_every, step), layout, z)
             warm.learn_scales(learned)
-            warm.converge(TOLERANCE * diagnoses / step, self.settings.max_iterations)
+            warm.converge(TOLERANCE * self.model.crude.cases.sum() / step, self.settings.max_iterations)
             ascent = self._begin(self.model.shards, warm.layout, warm.point.z)
             self.ascents.remove(warm)
             return ascent
@@ -142,5 +148,5 @@ class _Search:
             seed=seed,
             tolerance=tolerance,
             iterations=best.iterations,
-            scales_frozen=int(self.stage == "climbing" or self.stage.startswith("restart") or len(whole) > 1),
+            scales_frozen=int(self.scales_frozen),
         )

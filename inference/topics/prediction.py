@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from dxtopics.cohort import Cohort
+from dxtopics.cohort.partitions import PartitionedCohort
 from dxtopics.cohort.writing import table_format, write_table
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.intervals import (
@@ -27,6 +28,8 @@ from dxtopics.inference.topics.intervals import (
     mean_of,
     with_bounds,
 )
+from dxtopics.inference.topics.risk_tables import risk_table
+from dxtopics.inference.topics.spread_risks import arrays_on, write_partitions
 from dxtopics.models.topics import landmark
 from dxtopics.models.topics.age_and_sex import possible_by_sex
 from dxtopics.models.topics.design import Design
@@ -164,7 +167,7 @@ class Predictor:
         persons, ages = cohort.people["person"].to_numpy(object), landmark.landmark_ages(cohort.people, at_age)
         return (self.label(risks, persons[rows], ages[rows]) for rows, risks in chunks)
 
-    def array(self, cohort: Cohort, at_age: AtAge) -> xr.DataArray:
+    def array(self, cohort: Cohort, at_age: AtAge, client: Any = None) -> xr.DataArray:
         """Everyone's risks at once."""
         chunks = self.chunks(cohort, at_age)
         if (cells := len(cohort) * math.prod(self.shape)) > MAX_CELLS:
@@ -172,6 +175,8 @@ class Predictor:
                 f"The risks would be {cells:,} numbers, and the limit is {MAX_CELLS:,}. Name fewer with diseases=, "
                 "or stream them to a file with fit.write_risks(...)."
             )
+        if client is not None:
+            return xr.concat(list(arrays_on(client, self, cohort, at_age)), "person")
         risks = np.empty((len(cohort), *self.shape))
         for rows, found in chunks:
             risks[rows] = found
@@ -220,6 +225,7 @@ def predict(
     interval: float | None = None,
     paths: int | None = None,
     seed: int = 0,
+    client: Any = None,
 ) -> xr.DataArray:
     """(person, disease, horizon): the chance of a first diagnosis within each horizon, with death competing.
 
@@ -238,43 +244,41 @@ def predict(
         interval: The probability of a credible interval, such as 0.9. It adds a last axis `bound`.
         paths: How many futures to simulate for each person, by default 1,024. Four times as many halve the noise.
         seed: For the paths. Everyone shares the same random numbers, so equal histories get equal risks.
+        client: A Dask client, whose workers then simulate the paths.
     """
     predictor = Predictor.of(
         fit, horizon, diseases=diseases, endpoints=endpoints, washout=washout, interval=interval, paths=paths, seed=seed
     )
-    risks = predictor.array(cohort, at_age)
+    risks = predictor.array(cohort, at_age, client)
     _warn_if_nobody(cohort.people, at_age)
     return risks
 
 
 def write_risks(
-    fit: "Fit", path: str | os.PathLike[str], cohort: Cohort, at_age: AtAge, horizon: ArrayLike, **options: Any
+    fit: "Fit",
+    path: str | os.PathLike[str],
+    cohort: Cohort | PartitionedCohort,
+    at_age: AtAge,
+    horizon: ArrayLike,
+    *,
+    client: Any = None,
+    **options: Any,
 ) -> None:
     """Stream the risks of `predict`, which has the same options, to a CSV or Parquet file in bounded memory.
 
-    There is one row a person, disease and horizon. The file holds person-level data.
+    There is one row a person, disease and horizon. The file holds person-level data. For a cohort in partitions,
+    `path` is a folder, which gets one Parquet file a partition.
     """
+    predictor = Predictor.of(fit, horizon, **options)
+    if isinstance(cohort, PartitionedCohort):
+        write_partitions(path, client, predictor, cohort, at_age)
+        return
     table_format(path)
-    write_table(map(risk_table, Predictor.of(fit, horizon, **options).arrays(cohort, at_age)), path)
+    arrays = predictor.arrays(cohort, at_age) if client is None else arrays_on(client, predictor, cohort, at_age)
+    write_table(map(risk_table, arrays), path)
     _warn_if_nobody(cohort.people, at_age)
 
 
 def _warn_if_nobody(people: pd.DataFrame, at_age: AtAge) -> None:
     if not landmark.under_observation(people, landmark.landmark_ages(people, at_age)).any():
         warnings.warn(f"Every risk is NaN. {landmark.nobody_present(people)}", DxtopicsWarning, stacklevel=3)
-
-
-def risk_table(risks: xr.DataArray) -> pd.DataFrame:
-    """One row a person, disease and horizon: `at_age`, `risk`, and `lower` and `upper` if there are bounds."""
-    n_people, n_outcomes, n_horizons = risks.shape[:3]
-    person, outcome, horizon = np.indices((n_people, n_outcomes, n_horizons), dtype=np.int32).reshape(3, -1)
-    values = risks.to_numpy().reshape(len(person), -1)
-    return pd.DataFrame(
-        {
-            "person": pd.Categorical.from_codes(person, risks["person"].to_numpy()),
-            "disease": pd.Categorical.from_codes(outcome, risks["disease"].to_numpy()),
-            "at_age": risks["at_age"].to_numpy()[person],
-            "horizon": risks["horizon"].to_numpy()[horizon],
-            **dict(zip(("risk", *BOUNDS[1:]), values.T, strict=False)),
-        }
-    )

@@ -15,14 +15,10 @@ _SMALLEST, _LARGEST = 0.02, 3.0
 def update_scales(layout: Layout, point: Point, names: Iterable[str]) -> Layout:
     """One Laplace-EM step, in MacKay's faster form: variance = Σ value² ÷ the number of values that the data determine.
 
-    A joint mode would shrink the scales to nothing. So would a curvature that took each diagnosis's topic as known:
-    a case carries information E[u]² about its topic's hazard, not E[u].
+    A joint mode would shrink the scales to nothing. So would a curvature that took each diagnosis's topic as known.
     """
-    counts = point.counts
-    assert counts is not None
-    certainty = (counts.certainty / np.maximum(counts.cases.sum(1), 1e-300)).clip(max=1)[:, None]
-    observed = counts._replace(cases=counts.cases * certainty, expected=counts.expected * certainty)
-    variances, z = Curvature(layout, observed).variances(), layout.split(point.z)
+    assert point.counts is not None
+    variances, z = Curvature(layout, point.counts, doubt=1).variances(), layout.split(point.z)
     scales = {}
     for name in names:
         determined = max(float((1 - variances[name]).sum()), 1e-9)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dxtopics.cohort import Cohort
+from dxtopics.cohort import Cohort, CohortReport
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.design import DEATH, AgeGrid, Column, Design, complete_column, level_names
@@ -35,6 +35,7 @@ class Survey:
     levels: dict[str, frozenset[str]]
     moments: dict[str, Floats]  # count, mean, and summed squares about the mean
     checksum: int
+    report: CohortReport
 
     def __add__(self, other: "Survey") -> "Survey":
         codes = pd.concat([self.codes, other.codes]).groupby(level=0)
@@ -48,6 +49,7 @@ class Survey:
             {name: levels | other.levels[name] for name, levels in self.levels.items()},
             {name: _pool_moments(moments, other.moments[name]) for name, moments in self.moments.items()},
             (self.checksum + other.checksum) % 2**64,
+            CohortReport.of([*self.report.lines, *other.report.lines]),
         )
 
     @property
@@ -89,7 +91,9 @@ def survey(cohort: Cohort, covariates: Sequence[str], strata: Sequence[str]) -> 
     cases = np.bincount(diagnoses["code"].cat.codes.to_numpy()[is_case], minlength=len(cohort.codes))
 
     levels, moments = {"sex": frozenset(people["sex"].dropna().unique() if "sex" in people else ())}, {}
-    for name in {*covariates, *strata}:
+    for name in dict.fromkeys([*covariates, *strata]):
+        if name in ("exit_age", "died", "censor_age"):
+            raise DxtopicsError(f"Column {name!r} is not known at entry, so it would leak the future. Leave it out.")
         values = complete_column(people, name)
         if name in strata or not pd.api.types.is_numeric_dtype(values):
             levels[name] = frozenset(level_names(values.dropna().unique()))
@@ -111,6 +115,7 @@ def survey(cohort: Cohort, covariates: Sequence[str], strata: Sequence[str]) -> 
         levels=levels,
         moments=moments,
         checksum=_checksum(cohort),
+        report=cohort.report,
     )
 
 
@@ -128,8 +133,8 @@ def choose_design(
     ages: tuple[float, float] | None,
 ) -> Design:
     """The design for a surveyed cohort. Its base rates are still zero: see `crude_base`."""
-    outcomes = _choose_diseases(found, diseases, history_only, min_cases)
     grid = _choose_grid(found, bin_width, ages)
+    outcomes = _choose_diseases(found, diseases, history_only, min_cases)
     codes = found.codes.reindex([*outcomes, *history_only])
     design = Design(
         n_topics=n_topics,
@@ -160,11 +165,11 @@ def check_size(design: Design) -> None:
         raise DxtopicsError(f"n_topics must be a whole number from 1 to {MAX_TOPICS}, not {n_topics!r}.")
     if n_topics > n_diseases:
         raise DxtopicsError(
-            f"There are more topics ({n_topics}) than diseases ({n_diseases}). Ask for fewer topics, or lower min_cases."
+            f"There are more topics ({n_topics}) than diseases ({n_diseases}). Ask for fewer, or lower min_cases."
         )
     if len(design.codes) > MAX_CODES:
         raise DxtopicsError(
-            f"The model has {len(design.codes):,} codes, and the limit is {MAX_CODES:,}. Roll codes up, or raise min_cases."
+            f"The model has {len(design.codes):,} codes, and the limit is {MAX_CODES:,}. Raise min_cases."
         )
     if n_topics * n_diseases * design.grid.count > MAX_HAZARDS:
         raise DxtopicsError(
@@ -177,7 +182,8 @@ def _choose_diseases(
     found: Survey, diseases: Sequence[str] | None, history_only: Sequence[str], min_cases: int
 ) -> tuple[str, ...]:
     known = found.codes.index
-    if absent := [code for code in [*(diseases or ()), *history_only] if code not in known and code != DEATH]:
+    named = [*(code for code in diseases or () if code != DEATH or not found.deaths), *history_only]
+    if absent := [code for code in named if code not in known]:
         raise DxtopicsError(
             f"The cohort has no code {_some(absent)}. Codes are text as written, such as {_some(known)}."
         )

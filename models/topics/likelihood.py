@@ -30,12 +30,14 @@ class Sums(NamedTuple):
 def run_pass(shard: Shard, design: Design, tables: Tables, detail: int = GRADIENT) -> Pass:
     contiguous = Tables(*map(np.ascontiguousarray, tables))
     lanes, death = lanes_for(design.n_topics), len(design.diseases) - 1
-    return run_kernel(lanes, contiguous, design.topic_basis, death, shard, detail)  # type: ignore[no-any-return]
+    return run_kernel(lanes, contiguous, design.topic_basis, death, shard, detail)
 
 
 def shard_sums(shard: Shard, design: Design, tables: Tables, with_counts: bool) -> Sums:
     result = run_pass(shard, design, tables, COUNTS if with_counts else GRADIENT)
-    return Sums(float(shard.weight @ result.log_likelihood), result.gradient, result.counts if with_counts else None)
+    return Sums(
+        float((shard.weight * result.log_likelihood).sum()), result.gradient, result.counts if with_counts else None
+    )
 
 
 def sums(shards: Parts, design: Design, tables: Tables, with_counts: bool = False) -> Sums:
@@ -47,16 +49,22 @@ def local_shards(cohort: Cohort, design: Design) -> LocalParts:
     """A cohort ready for the kernel. How it is divided depends on its size alone, so results do not depend on cores."""
     if not len(cohort):
         raise DxtopicsError("The cohort is empty: it has no people.")
-    warn_outside_grid(design, cohort.people["entry_age"].to_numpy(), cohort.people["exit_age"].to_numpy())
+    warn_outside_grid(design, *outside_grid(cohort, design))
     return LocalParts(divide(encode(cohort, design), 2 * math.ceil(len(cohort) / _PEOPLE_PER_PAIR_OF_SHARDS)))
 
 
-def warn_outside_grid(design: Design, entry: Floats, exit_: Floats) -> None:
+def outside_grid(cohort: Cohort, design: Design) -> tuple[int, float]:
+    """How many people have follow-up beyond the design's ages, and how many years of it."""
+    grid, entry, exit_ = design.grid, cohort.people["entry_age"].to_numpy(), cohort.people["exit_age"].to_numpy()
+    years = (exit_ - entry) - (exit_.clip(grid.start, grid.end) - entry.clip(grid.start, grid.end))
+    return int(np.count_nonzero(years > 1e-6)), float(years.sum())
+
+
+def warn_outside_grid(design: Design, people: int, years: float) -> None:
     grid = design.grid
-    outside = (exit_ - entry) - (exit_.clip(grid.start, grid.end) - entry.clip(grid.start, grid.end))
-    if people := np.count_nonzero(outside > 1e-6):
+    if people:
         warnings.warn(
-            f"{outside.sum():,.1f} person-years of {people:,} people lie outside the model's ages, {grid.start:g} to "
+            f"{years:,.1f} person-years of {people:,} people lie outside the model's ages, {grid.start:g} to "
             f"{grid.end:g}, and are left out. To include them, build the model with wider ages=.",
             DxtopicsWarning,
             stacklevel=4,
