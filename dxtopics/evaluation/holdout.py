@@ -41,7 +41,16 @@ def _bounded(*names: str) -> list[str]:
     return [name + end for name in names for end in ("", "_lower", "_upper")]
 
 
-_TABLE = ["disease", "label", "horizon", "score", "people", "cases", *_bounded("auc", "auc_difference", "brier")]
+_TABLE = [
+    "disease",
+    "label",
+    "horizon",
+    "score",
+    "people",
+    "cases",
+    "non_cases",
+    *_bounded("auc", "auc_difference", "brier"),
+]
 _TABLE += [*_bounded("observed"), "expected", *_bounded("observed_over_expected", "slope")]
 _SUMMARY = ["horizon", "score", "outcomes", *_bounded("auc", "auc_difference", "brier", "observed_over_expected")]
 _CURVES = ["disease", "label", "horizon", "score", "group", "people", "cases", "expected", *_bounded("observed")]
@@ -130,8 +139,8 @@ def _choose_people(design: Design, people: pd.DataFrame, ages: Floats, longest: 
 
 
 def was_trained_on(fit: Fit, cohort: Cohort) -> Any:
-    """(person,): who is among the training people. A saved fit can recognise only its whole cohort."""
-    if fit.model is None:
+    """(person,): who is among the training people. A fit without them can recognise only its whole cohort."""
+    if fit.model is None or not isinstance(fit.model.source, Cohort):
         digests = fit.idata.attrs["cohort_digest"], fit.idata.attrs.get("recalibration_digest")
         return np.full(len(cohort), cohort_digest(cohort) in digests)
     # Two studies may both number their people from 1, so an id alone proves nothing.

@@ -15,9 +15,10 @@ class Evaluation:
     A column `x` has its confidence interval in `x_lower` and `x_upper`.
 
     Attributes:
-        table: One row a `disease`, `horizon` and `score`. It has the `people` at risk and the `cases` among them;
-            `auc`; `auc_difference`, the model's AUC less this score's on the same people; `brier`; the `observed` and
-            `expected` cumulative incidence and `observed_over_expected`; and the calibration `slope`.
+        table: One row a `disease`, `horizon` and `score`. It has the `people` at risk, and the `cases` and known
+            `non_cases` among them; `auc`; `auc_difference`, the model's AUC less this score's on the same people;
+            `brier`; the `observed` and `expected` cumulative incidence and `observed_over_expected`; and the
+            calibration `slope`.
         summary: One row a `horizon` and `score`, over the `outcomes` that have `min_cases` cases and non-cases: the
             means of `auc`, `auc_difference` and `brier`, and their summed observed over summed expected cases.
         curves: The calibration curves: `expected` and `observed` cumulative incidence in each group of risk.
@@ -36,7 +37,7 @@ class Evaluation:
     def _headline(self) -> str:
         return (
             f"Evaluation on {self.people:,} people, over the outcomes with at least {self.min_cases} cases, with "
-            f"{100 * self.interval:g}% intervals. Each disease is in .table."
+            f"{100 * self.interval:g}% intervals."
         )
 
     def _brief(self) -> pd.DataFrame:

@@ -58,7 +58,7 @@ class Scorer:
                     found["brier"], found["slope"] = follow_up.brier(values), follow_up.slope(values)
                     found["expected"] = follow_up.expected(values)
                     found["observed_over_expected"] = found["observed"].log_ratio(found["expected"])
-            row = {"score": name, "people": len(values), "cases": cases}
+            row = {"score": name, "people": len(values), "cases": cases, "non_cases": known - cases}
             row |= self.columns(found, with_bounds=fewest >= _FEWEST_FOR_INTERVALS)
             curve = [{"score": name, **point} for point in self._curve(follow_up, values)] if "brier" in found else []
             yield Scored(row, curve, people[has], found if fewest >= self.min_cases and "auc" in found else {})

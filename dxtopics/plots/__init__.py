@@ -1,3 +1,15 @@
 """Pictures of a fit. Each function draws on the matplotlib axes that it is given, or on new ones, and returns them."""
 
-__all__: list[str] = []
+from dxtopics.plots.accuracy import calibration, discrimination
+from dxtopics.plots.person import timeline
+from dxtopics.plots.topics import convergence, hazards, loadings, population_activation
+
+__all__ = [
+    "calibration",
+    "convergence",
+    "discrimination",
+    "hazards",
+    "loadings",
+    "population_activation",
+    "timeline",
+]

@@ -33,7 +33,7 @@ def line_style(number: int) -> dict[str, Any]:
 
 def plain(text: object, width: int = 40) -> str:
     """A user's text on one line of at most `width` characters, which matplotlib will not read as mathematics."""
-    line = " ".join(str(text).split())
+    line = " ".join("".join(each if each.isprintable() else " " for each in str(text)).split())
     return (line if len(line) <= width else line[: width - 1].rstrip() + "…").replace("$", r"\$")
 
 
