@@ -99,7 +99,7 @@ def isolated(timeout, run, *arguments):
     """Return the results of the stages of `run` that finish, each within `timeout` seconds."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_report, args=(sender, run, arguments))
+    process = context.Process(target=_report, args=(sender, run, arguments), daemon=True)
     process.start()
     sender.close()
     results = {}

@@ -164,7 +164,8 @@ class _Canvas:
 
     def write(self, place: Any, text: str, size: int, box: dict[str, Any]) -> Any:
         # Without `parse_math`, a name with dollar signs would be typeset as a formula.
-        label = self.ax.text(*place, text, ha="center", va="center", size=size, bbox=box, parse_math=False, zorder=3)
+        x, y = place
+        label = self.ax.text(x, y, text, ha="center", va="center", size=size, bbox=box, parse_math=False, zorder=3)
         return label.get_bbox_patch()
 
     def join(self, one: Hashable, other: Hashable, style: str, colour: str, dashed: bool = False) -> None:

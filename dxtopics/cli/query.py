@@ -11,6 +11,8 @@ import typer
 from dxtopics.errors import DxtopicsError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from dxtopics.inference.networks.engine import Engine
 
 BUILT_IN = "chest-clinic"
@@ -45,6 +47,8 @@ def query(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Where the answers for --cases go: .csv, .tsv or .parquet.")
     ] = None,
+    encoding: Annotated[str, typer.Option(help="The text encoding of --cases.")] = "utf-8",
+    sheet: Annotated[str | None, typer.Option(help="The sheet, where --cases is a workbook.")] = None,
     impossible: Annotated[
         str, typer.Option(metavar="raise|nan", help="Whether an impossible case is an error or gets empty cells.")
     ] = "raise",
@@ -68,7 +72,13 @@ def query(
     seen = dx.JunctionTree(net, memory_gb).observe(_findings(evidence or [], soft or [], net.states))
     targets, conditions = _split(target, net.nodes) or None, _split(given, net.nodes)
     if cases and output:
-        _answer_cases(seen, cases, targets, output, impossible)
+        from dxtopics.cohort.writing import table_format
+        from dxtopics.models.networks.cases import load_cases
+
+        table_format(output)
+        if output.exists() and cases.exists() and output.samefile(cases):
+            raise DxtopicsError(f"The answers would overwrite the cases in {cases}. Choose another --output.")
+        _answer_cases(seen, load_cases(net, cases, encoding, sheet), targets, output, impossible)
         return
 
     answer: dict[str, Any]
@@ -126,19 +136,14 @@ def _findings(hard: list[str], soft: list[str], states: dict[str, tuple[str, ...
     return {node: finding for node, (_, finding) in zip(nodes, pairs, strict=True)}
 
 
-def _answer_cases(seen: Engine, cases: Path, targets: list[str] | None, output: Path, impossible: Any) -> None:
-    from dxtopics.cohort.writing import table_format, write_table
-    from dxtopics.models.networks.cases import load_cases
+def _answer_cases(seen: Engine, table: pd.DataFrame, targets: list[str] | None, output: Path, impossible: Any) -> None:
+    from dxtopics.cohort.writing import write_table
     from dxtopics.models.networks.names import match
 
-    table_format(output)
-    if output.exists() and cases.exists() and output.samefile(cases):
-        raise DxtopicsError(f"The answers would overwrite the cases in {cases}. Choose another --output.")
-    table = load_cases(seen.network, cases)
     found = seen.predict(table, targets, impossible=impossible)
     found.columns = [f"{node}={state}" for node, state in found.columns]
     # The other columns, such as an id, come along so that the answers can be joined to their cases.
     others = table.loc[:, [match(column, seen.network.nodes) is None for column in table.columns]]
-    answers = others.loc[:, ~others.columns.duplicated()].join(found, lsuffix=" (input)")
+    answers = others.loc[:, ~others.columns.duplicated() & ~others.columns.isin(found.columns)].join(found)
     write_table(answers if len(others.columns) else answers.reset_index(), output)
     print(f"Wrote the answers for {len(found):,} cases to {output}.")

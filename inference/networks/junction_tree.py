@@ -99,7 +99,7 @@ class JunctionTree(Engine):
         def answer(chunk: Codes, max_entries: float = self._max_entries) -> tuple[Floats, Flags]:
             return compiled.marginals(factors, chunk[:, columns].astype(np.int64, order="C"), numbers, max_entries)
 
-        threads = min(numba.config.NUMBA_NUM_THREADS, cases.size // _CELLS_A_THREAD)
+        threads = min(numba.config.NUMBA_NUM_THREADS, cases.size // _CELLS_A_THREAD)  # type: ignore[attr-defined]
         chunks = np.array_split(cases, min(len(cases), max(4 * threads, 1 + len(cases) // _CASES_AT_ONCE)))
         parts = []
         if threads > 1:

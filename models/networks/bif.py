@@ -64,7 +64,10 @@ class _Probability(NamedTuple):
 
 
 class _Blocks(Transformer[Token, Any]):
-    start = row = staticmethod(list)
+    def start(self, items: list[Any]) -> list[Any]:
+        return items
+
+    row = start
 
     def variable(self, tokens: list[Token]) -> _Variable:
         name, *states = (token for token in tokens if token.type == "NAME")
@@ -177,7 +180,8 @@ def _renamed(network: Network, names: dict[str, list[str]]) -> Network:
 def _plain(names: Sequence[str], pattern: re.Pattern[str]) -> list[str]:
     """Keep the names that every reader accepts, and give the others distinct stand-ins."""
     usable = {name for name in names if pattern.fullmatch(name) and name not in _KEYWORDS}
-    taken, plain = set(usable), []
+    taken = set(usable)
+    plain: list[str] = []
     for name in names:
         if name not in usable:
             name = re.sub(r"[^A-Za-z0-9_]", "_", name)

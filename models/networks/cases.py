@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -31,14 +32,16 @@ class CodedCases(NamedTuple):
     labels: pd.Index
 
 
-def load_cases(network: Network, cases: Cases) -> pd.DataFrame:
+def load_cases(network: Network, cases: Cases, encoding: str = "utf-8", sheet: str | None = None) -> pd.DataFrame:
     """Return `cases` as a DataFrame. A file is read as text, indexed by its line numbers, without its empty lines."""
     if isinstance(cases, pd.DataFrame):
         return cases
     from dxtopics.cohort.options import Options, header_key
     from dxtopics.cohort.sources import open_table
 
-    table = open_table(cases, "cases", {header_key(node) for node in network}, Options())
+    # Of a cohort's reading options, opening a table uses only these.
+    options = cast(Options, SimpleNamespace(encoding=encoding, sheet=sheet, day_first=None))
+    table = open_table(cases, "cases", {header_key(node) for node in network}, options)
     columns = {str(position): position for position in range(len(table.header))}
     parts = [pd.DataFrame(columns=list(columns), dtype=str)]
     for rows in table.batches(columns):

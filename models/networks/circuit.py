@@ -27,6 +27,11 @@ class Circuit(NamedTuple):
     operands: Ints  # cell numbers, in that nested order
     weights: Floats  # (cell,): in how many cases the cell is a factor of the likelihood
 
+    def with_entries(self, order: Ints) -> "Circuit":
+        """The same circuit for table entries that are handed over as `entries[order]`."""
+        cells = np.concatenate([order, np.arange(len(order), len(self.weights))])
+        return Circuit(self.blocks, np.argsort(cells)[self.operands], self.weights[cells])
+
 
 class _Piece(NamedTuple):
     """A table of cell numbers over some missing nodes, which are in the order of elimination."""

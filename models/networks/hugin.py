@@ -50,7 +50,10 @@ class _Potential(NamedTuple):
 
 
 class _Blocks(Transformer[Token, Any]):
-    start = group = staticmethod(list)
+    def start(self, items: list[Any]) -> list[Any]:
+        return items
+
+    group = start
 
     def attribute(self, items: list[Any]) -> _Attribute:
         rows: list[list[Token]] = [[]]

@@ -1,6 +1,7 @@
 """A network's tables as Dirichlet variables in PyMC, learned from cases with missing cells."""
 
 import inspect
+import itertools
 import math
 import zlib
 from collections.abc import Iterable
@@ -76,23 +77,29 @@ def learning_model(network: Network, cases: Cases, learn: str | Iterable[str] | 
     likelihood = build_circuit(compiled, in_order, np.bincount(coded.which))
     _refuse_impossible(network, learned, coded, likelihood)
 
+    # Rows of one length share a Dirichlet variable. A variable for each table would take seconds each to compile.
+    groups: dict[int, list[str]] = {}
+    for node in filter(learned.__contains__, tables):
+        groups.setdefault(tables[node].values.shape[-1], []).append(node)
+    fixed = [node for node in tables if node not in learned]
     with pm.Model(coords={variable_name(node): states for node, states in network.states.items()}) as model:
-        log_entries = {}
-        for node, table in tables.items():
-            if node in learned:
-                dims = [variable_name(axis) for axis in table.axes]
-                variable = pm.Dirichlet(f"p_{variable_name(node)}", 1 + prior_cases * table.values, dims=dims)
-                log_entries[node] = pt.log(variable).ravel()
-            else:
-                with np.errstate(divide="ignore"):
-                    log_entries[node] = pt.constant(np.log(table.values).ravel())
+        log_entries = []
+        for width, nodes in groups.items():
+            rows = [tables[node].values.reshape(-1, width) for node in nodes]
+            stacked = pm.Dirichlet(f"rows_of_{width}", 1 + prior_cases * np.vstack(rows))
+            log_entries.append(pt.log(stacked).ravel())
+            for node, part, stop in zip(nodes, rows, np.cumsum(list(map(len, rows))), strict=True):
+                own = stacked[np.arange(stop - len(part), stop).reshape(tables[node].values.shape[:-1])]
+                pm.Deterministic(f"p_{variable_name(node)}", own, dims=list(map(variable_name, tables[node].axes)))
+        if fixed:
+            with np.errstate(divide="ignore"):
+                log_entries.append(np.log(np.concatenate([tables[node].values.ravel() for node in fixed])))
+        bounds = compiled.factors.value_start
+        order = compiled.numbers(itertools.chain(*groups.values(), fixed))
+        likelihood = likelihood.with_entries(np.concatenate([np.arange(bounds[n], bounds[n + 1]) for n in order]))
         # A Potential leaves no `observed_data`, so the draws can be shared without the cases.
-        log_likelihood, _ = (
-            CasesLikelihood()
-            .make_node(pt.concatenate([log_entries[node] for node in compiled.names]), *likelihood)
-            .outputs
-        )
-        pm.Potential("likelihood_of_cases", log_likelihood)
+        node_of_op = CasesLikelihood().make_node(pt.concatenate(log_entries), *likelihood)
+        pm.Potential("likelihood_of_cases", node_of_op.outputs[0])
     return model
 
 

@@ -98,8 +98,8 @@ class Network:
         """The network as a PyMC model, either for one case or for learning its tables from many.
 
         Without `cases`, each node is a variable of its own name whose value is the position of its state. With `cases`,
-        each learned table is a Dirichlet variable `p_<node>`, and missing cells are summed out exactly, so that NUTS
-        applies. Pass its draws to an engine's `credible` for any query with an interval.
+        each learned table `p_<node>` has a Dirichlet prior on every row, and missing cells are summed out exactly, so
+        that NUTS applies. Pass its draws to an engine's `credible` for any query with an interval.
 
         Args:
             evidence: Hard or soft evidence about the one case, as for an engine's `observe`.

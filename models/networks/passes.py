@@ -3,7 +3,7 @@
 A bucket's own variable is its slowest axis, so that summing it out runs over contiguous memory.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -21,7 +21,7 @@ INNER = 256
 
 # For functions that allocate nothing and are called only from compiled code, which is cached with them inside it.
 # Counting references to their arrays would outweigh a small table's arithmetic.
-_LEAN = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 lean = njit(**_LEAN)
 _vectorised = njit(fastmath={"reassoc", "nsz", "nnan"}, **_LEAN)
 

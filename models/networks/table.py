@@ -252,6 +252,11 @@ class Table:
         return "\n".join(text)
 
     def __repr__(self) -> str:
+        if self._values.ndim == 1:
+            (axis, names), *_ = self._layout.states.items()
+            return f"{axis}: " + listing(
+                (f"{n} {v:.7g}" for n, v in zip(names, self._values, strict=True)), _PRINTED_ROWS
+            )
         return self.flat(max_rows=_PRINTED_ROWS)
 
     def _position(self, axis: str, key: object) -> int:

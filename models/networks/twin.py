@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import Competence
 
 from dxtopics.models.networks.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior, TooLargeError
@@ -91,7 +92,7 @@ class NetworkGibbs(pm.CategoricalGibbsMetropolis):  # type: ignore[misc]
 
 
 # `pm.sample` gives each variable the first of the most competent steps. This one claims only a twin's variables.
-pm.STEP_METHODS.insert(0, NetworkGibbs)
+STEP_METHODS.insert(0, NetworkGibbs)
 
 
 def _proposal(network: Network, evidence: Evidence) -> _Proposal | None:
