@@ -7,7 +7,7 @@ BOOTSTRAP := $(UV)
 endif
 RUN := $(UV) run --locked
 
-.PHONY: demo test lint
+.PHONY: demo test lint notebooks installs benchmark
 
 demo: $(BOOTSTRAP)
 	$(RUN) dxtopics demo
@@ -19,6 +19,16 @@ lint: $(BOOTSTRAP)
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
+	$(RUN) lint-imports
+
+notebooks: $(BOOTSTRAP)
+	$(RUN) pytest -q --durations=0 tests/notebooks.py
+
+installs: $(BOOTSTRAP)
+	.ci/installs $(UV)
+
+benchmark: $(BOOTSTRAP)
+	$(RUN) python benchmarks/suite.py
 
 .tools/bin/uv:
 	python3 -m venv .tools

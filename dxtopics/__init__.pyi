@@ -11,12 +11,16 @@ from .evaluation.result import Evaluation as Evaluation
 from .inference.networks.brute_force import BruteForce as BruteForce
 from .inference.networks.junction_tree import JunctionTree as JunctionTree
 from .inference.networks.message_passing import MessagePassing as MessagePassing
+from .inference.topics.comparison import choose_topics as choose_topics
+from .inference.topics.comparison import compare as compare
 from .inference.topics.fitting import fit as fit
 from .inference.topics.listings import source_em as source_em
 from .inference.topics.model import TopicModel as TopicModel
 from .inference.topics.own_draws import from_pymc as from_pymc
+from .inference.topics.predictive import predictive_checks as predictive_checks
 from .inference.topics.result import Fit as Fit
 from .inference.topics.result import load as load
+from .inference.topics.side_by_side import compare_methods as compare_methods
 from .inference.topics.simulation import simulate as simulate
 from .models.networks.files import read_network as read_network
 from .models.networks.network import Network as Network

@@ -35,7 +35,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class PartitionedCohort:
-    """A cohort in partitions, from `read_partitions`. `TopicModel` and `Fit.write_risks` take it in place of a cohort."""
+    """A cohort in partitions, from `read_partitions`. `TopicModel` and `Fit.write_risks` take it."""
 
     partitions: tuple[Partition, ...]
     client: Any = None

@@ -65,7 +65,7 @@ class Curvature:
 
     def solve(self, gradient: Floats) -> Floats:
         """The Newton step for a gradient."""
-        step = gradient / self.diagonal
+        step: Floats = gradient / self.diagonal
         given, result = self.layout.split(gradient), self.layout.split(step)
         n_diseases = len(self.reaction)
 

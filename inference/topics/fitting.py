@@ -2,6 +2,7 @@
 
 import inspect
 import time
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, Literal
 
@@ -54,17 +55,23 @@ def fit(
         max_iterations: Give up, and report no convergence, after this many steps.
         start: As for NUTS.
     """
-    if method not in METHODS:
-        raise DxtopicsError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    run = fitter(method, options)
     if not isinstance(model, TopicModel):
         raise DxtopicsError(f"fit needs a TopicModel, not a {type(model).__name__}: pass TopicModel(cohort, n_topics).")
-    run = getattr(import_module(f"{__package__}.{method}"), f"fit_{method}")
-    accepted = list(inspect.signature(run).parameters)[1:]
-    if unknown := [name for name in options if name not in accepted]:
-        raise DxtopicsError(f"method={method!r} has no option {unknown[0]!r}. It takes {', '.join(accepted)}.")
     began = time.perf_counter()
     # The kernel already uses every core, and idle BLAS threads spin against it.
     with threadpool_limits(1, "blas"):
         result: Fit = run(model, seed=seed, progress=progress, **options)
     result.idata.attrs["seconds"] = time.perf_counter() - began
     return result
+
+
+def fitter(method: str, options: Iterable[str]) -> Any:
+    """The function that fits by this method, once it is known to take these options."""
+    if method not in METHODS:
+        raise DxtopicsError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    run = getattr(import_module(f"{__package__}.{method}"), f"fit_{method}")
+    accepted = list(inspect.signature(run).parameters)[1:]
+    if unknown := [name for name in options if name not in accepted]:
+        raise DxtopicsError(f"method={method!r} has no option {unknown[0]!r}. It takes {', '.join(accepted)}.")
+    return run

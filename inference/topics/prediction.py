@@ -125,7 +125,7 @@ class Predictor:
         design, people = self.design, landmark.people_of(cohort)
         ages = landmark.landmark_ages(people, at_age)
         present = landmark.under_observation(people, ages)
-        landmark.check_on_grid(design, ages if np.ptp(ages) == 0 else ages[present], self.horizons.max())
+        landmark.check_on_grid(design, ages if isinstance(at_age, Real) else ages[present], self.horizons.max())
         seen = cohort if present.all() else cohort.take(present)
         ages, before = ages[present], np.concatenate([[0], np.cumsum(present)])
         if len(seen):

@@ -55,8 +55,12 @@ def reference_bins(observed: Any) -> Any:
     return np.unique(np.searchsorted(np.cumsum(observed), np.array([0.25, 0.5, 0.75]) * observed.sum()))
 
 
+def excess_cases(cases: Floats) -> Floats:
+    """(topic, disease): cases × the log of their ratio to what topics that all looked alike would give."""
+    alike = np.outer(cases.sum(1), cases.sum(0)) / max(cases.sum(), 1e-300)
+    return np.asarray(cases * (np.log((cases + 1e-300) / (alike + 1e-300)) + 1e-9))
+
+
 def leading_diseases(cases: Floats) -> Any:
     """(topic, rank): each topic's diseases, those first that it gives both many cases and more than their share."""
-    share = cases / np.maximum(cases.sum(1, keepdims=True), 1e-300)
-    lift = np.log(np.maximum(share, 1e-300) / np.maximum(cases.sum(0) / max(cases.sum(), 1e-300), 1e-300))
-    return np.argsort(-share * (lift + 1e-9), axis=1, kind="stable")
+    return np.argsort(-excess_cases(cases), axis=1, kind="stable")

@@ -43,7 +43,7 @@ def write_partitions(
     folder = Path(folder).resolve()
     if folder.is_file() or any(folder.glob("*")):
         raise DxtopicsError(f"Risks for partitions go into a new or empty folder, and {folder} is not one.")
-    if not isinstance(at_age, str) and np.ndim(at_age) and not hasattr(at_age, "keys"):
+    if isinstance(at_age, list | tuple | np.ndarray):
         raise DxtopicsError("For partitions, at_age must be one age, a column's name, or a mapping from person to age.")
     folder.mkdir(exist_ok=True)
     hold(enumerate(cohort.partitions), client or cohort.client).sum(_write, predictor, at_age, folder)

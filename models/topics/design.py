@@ -140,7 +140,7 @@ class Design:
     def decay_basis(self) -> Floats:
         """(lag in bins, timescale), out to the longest lag that a life on the grid allows."""
         lags = self.grid.width * np.arange(math.ceil(self.grid.end / self.grid.width) + 1)
-        return np.exp(-lags[:, None] / np.array(DECAY_YEARS))
+        return np.asarray(np.exp(-lags[:, None] / np.array(DECAY_YEARS)))
 
     @cached_property
     def coords(self) -> dict[str, Any]:

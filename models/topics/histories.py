@@ -84,7 +84,8 @@ def replicate(cohort: Cohort, design: Design, tables: Tables, rng: np.random.Gen
     columns = zip(
         (owner[given], code[given], age[given]), (person[~death], disease[~death], onset[~death]), strict=True
     )
-    return _cohort(design, people, *map(np.concatenate, columns), like=cohort)
+    person, code, age = map(np.concatenate, columns)
+    return _cohort(design, people, person, code, age, like=cohort)
 
 
 def _cohort(

@@ -38,7 +38,7 @@ from dxtopics.models.topics.shard import Shard
 GRADIENT, COUNTS, ACTIVATIONS = 0, 1, 2
 
 _TILE_CELLS = 64_000
-# Products stay in range while no diagnosis at all has a log chance above the first, and the bin a chance above the second.
+# Products stay in range while the log chance of no diagnosis, and the chance of the bin's diagnoses, are above these.
 _LOWEST_LOG_QUIET, _LOWEST_PROBABILITY = -200.0, 1e-100
 _LOWEST_ODDS = 1e-280
 

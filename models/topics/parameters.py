@@ -118,14 +118,14 @@ class Layout:
 
     def standardise(self, values: Mapping[str, Any]) -> Floats:
         """The inverse of `values`."""
-        return (self.join(values) - self.mean) / self.scale
+        return np.asarray((self.join(values) - self.mean) / self.scale)
 
     def tables(self, z: Floats) -> Tables:
         return make_tables(self.design, self.values(z))
 
     def gradient(self, of_tables: Tables) -> Floats:
         """A gradient with respect to the tables, as one with respect to z."""
-        return self.scale * self.join(pull_back(self.design, of_tables))
+        return np.asarray(self.scale * self.join(pull_back(self.design, of_tables)))
 
     def reorder_topics(self, z: Floats, order: Any) -> Floats:
         """The same model with topic `order[k]` renamed k."""

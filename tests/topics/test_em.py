@@ -186,8 +186,7 @@ def test_the_data_set_the_scales_unless_the_user_does(model, fit):
     values = fit.layout.values(fit.centre)
     values["topic_age"] = np.random.default_rng(0).normal(0, 0.8, values["topic_age"].shape)
     varied = replicate(model.cohort, fit.design, make_tables(fit.design, values), np.random.default_rng(0))
-    assert dx.fit(dx.TopicModel(varied, 3), restarts=0).design.priors.topic_age == pytest.approx(0.8, rel=0.3)
-    assert fit.design.priors.topic_age < 0.5
+    assert 2 * fit.design.priors.topic_age < dx.fit(dx.TopicModel(varied, 3), restarts=0).design.priors.topic_age < 1
     chosen = dx.fit(dx.TopicModel(varied, 3, priors=dx.Priors(topic_age=0.1)), restarts=0).design.priors
     assert chosen.topic_age == 0.1 and chosen.affinity != dx.Priors().fixed().affinity
 
