@@ -5,9 +5,11 @@ import math
 from collections import defaultdict
 
 import numpy as np
+from planted import make_cohort
 from scipy.special import expit
 from topic_oracle import awkward_model
 
+import dxtopics as dx
 from dxtopics.inference.topics.result import assemble
 from dxtopics.models.topics.parameters import Layout
 
@@ -80,3 +82,15 @@ def exact_risks(design, z, cohort, row, at_age, horizon, outcomes):
                     following[past | {(code, t) for code in new}] += its
         futures = following
     return risks
+
+
+def planted_tables(people, seed, diseases=18, clusters=3):
+    """Diagnoses, people and each code's cluster. Deaths are unrelated to disease."""
+    table, diagnoses, truth = make_cohort(people, diseases, clusters, seed, per_person=4)
+    death = 100 - np.random.default_rng(seed).exponential(12, people)
+    table["died"], table["exit_age"] = death < table["exit_age"], table["exit_age"].clip(upper=death.clip(31))
+    return diagnoses[diagnoses["age"] <= table["exit_age"].to_numpy()[diagnoses["person"]]], table, truth
+
+
+def planted_cohort(people, seed, **options):
+    return dx.read_cohort(*planted_tables(people, seed, **options)[:2])

@@ -32,8 +32,7 @@ def _ranked(fit: Fit, among: Iterable[str] | None) -> Any:
 
 def leading(fit: Fit, count: int, among: Iterable[str] | None = None) -> list[list[str]]:
     """For each topic, the codes of up to `count` diseases of which it has more than its usual share, or else one."""
-    cases = fit.topic_cases()
-    stands_out = fit.loadings().to_numpy() >= cases.sum(1, keepdims=True) / max(cases.sum(), 1e-300) - 1e-9
+    stands_out = quantities.excess_cases(fit.topic_cases()) > 0
     rows = (
         row[own[row] | (np.arange(len(row)) == 0)] for row, own in zip(_ranked(fit, among), stands_out, strict=True)
     )
@@ -74,7 +73,7 @@ def loadings(fit: Fit, diseases: Iterable[str] | None = None, ax: Axes | None = 
 
 
 def _colour_bar(ax: Axes, image: Any, label: str, **options: Any) -> None:
-    ax.figure.colorbar(image, ax=ax, label=label, anchor=(0, 1), **options).outline.set_visible(False)  # type: ignore[operator]
+    ax.figure.colorbar(image, ax=ax, label=label, anchor=(0, 1), **options).outline.set_visible(False)
 
 
 def hazards(

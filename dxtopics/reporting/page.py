@@ -149,8 +149,8 @@ def _topics(fit: Fit, flow: CohortReport | None, rules: Disclosure) -> dict[str,
 def _evaluation(
     fit: Fit, test: Cohort, at_age: AtAge, horizon: float, options: dict[str, Any], rules: Disclosure
 ) -> dict[str, Any]:
-    min_cases = max(options.get("min_cases", _FEWEST_CASES_TO_SCORE), rules.limit + 1)
-    whole = evaluate(fit, test, at_age, horizon, **options | {"min_cases": min_cases})
+    options["min_cases"] = max(options.get("min_cases", _FEWEST_CASES_TO_SCORE), rules.limit + 1)
+    whole = evaluate(fit, test, at_age, horizon, **options)
     members = {
         str(name): [fit.design.diseases[d] for d in landmark.disease_positions(fit.design, codes)]
         for name, codes in (options.get("endpoints") or {}).items()

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -98,7 +98,7 @@ def scores(fit: "Fit", cohort: Cohort | None = None) -> xr.DataArray:
     return fit.label(values, ("person", "topic"), "score", None, person=people["person"].to_numpy(object))
 
 
-def _integral(rates: Floats, key: Floats, start: Floats, stop: Floats) -> Floats:
+def _integral(rates: Floats, key: Any, start: Floats, stop: Floats) -> Floats:
     """The integral from `start` to `stop` of rates (key, year, ...) that are constant within each year."""
     before = rates.cumsum(1) - rates
 

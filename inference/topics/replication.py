@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,8 +36,7 @@ def hazard_ratios(fit: "Fit", interval: float | None = None) -> xr.DataArray:
 
     Both hazards are standardised to the ages at which the training people were followed.
     """
-    weights = _followed(fit)
-    ratios = fit.estimate(lambda tables: _standardised_ratios(fit, tables, weights), interval)
+    ratios = fit.estimate(partial(_standardised_ratios, fit, _followed(fit)), interval)
     return fit.label(ratios, ("topic", "disease"), "hazard_ratio", interval)
 
 
@@ -48,7 +48,7 @@ def _followed(fit: "Fit") -> Floats:
     return np.asarray(followed, dtype=float)
 
 
-def _standardised_ratios(fit: "Fit", tables: Tables, weights: Floats) -> Floats:
+def _standardised_ratios(fit: "Fit", weights: Floats, tables: Tables) -> Floats:
     hazards, theta = expit(logit_hazards(fit.design, tables)), fit.idata["aggregates"]["theta"].fillna(0).to_numpy()
     return np.asarray((weights @ hazards).T / np.einsum("t,dtk,tk->d", weights, hazards, theta))
 
@@ -57,7 +57,7 @@ def match_topics(fit: "Fit", other: "Fit", min_similarity: float = 0.5) -> pd.Da
     """Pair the topics of two fits, which may differ in their people, diseases, ages and number of topics.
 
     Both fits' hazard ratios are standardised to the ages that they share. `similarity` is the correlation of two
-    topics' log hazard ratios over the shared diseases, each weighted by the root of its cases in the fit that has
+    topics' hazard ratios over the shared diseases, each weighted by the root of its cases in the fit that has
     fewer. A topic is paired at most once, and never below `min_similarity`.
 
     Returns:
@@ -77,13 +77,14 @@ def match_topics(fit: "Fit", other: "Fit", min_similarity: float = 0.5) -> pd.Da
             f"The fits share {len(cases)} diseases, and matching needs {_FEWEST_SHARED}. One has codes such as "
             f"{fit.design.diseases[0]!r} and the other {other.design.diseases[0]!r}. Use one code map."
         )
-    profiles = [
-        np.log(each.estimate(lambda tables: _standardised_ratios(each, tables, weights)))[  # noqa: B023
+    ours, theirs = (
+        each.estimate(partial(_standardised_ratios, each, weights))[
             :, pd.Index(each.design.diseases).get_indexer(cases.index)
         ]
         for each, weights in zip(fits, _shared_ages(fit, other), strict=True)
-    ]
-    similarity = _correlation(profiles[0], profiles[1], np.sqrt(cases.to_numpy(float)))
+    )
+    # Logarithms would give as much say to the diseases that a topic does not produce, whose hazards are mostly noise.
+    similarity = _correlation(ours, theirs, np.sqrt(cases.to_numpy(float)))
     pairs = zip(*linear_sum_assignment((similarity - min_similarity + 1e-9).clip(0), maximize=True), strict=True)
     partner = {int(left): int(right) for left, right in pairs if similarity[left, right] >= min_similarity}
     rows = [(topic, partner.get(topic)) for topic in range(fit.design.n_topics)]
@@ -166,12 +167,13 @@ def recalibrate(fit: "Fit", cohort: Cohort) -> "Fit":
     if fit.method == "em":
         fit.interval_draws()  # They need the training people, whom the copy will not have.
     tree, design = fit.idata.copy(deep=True), replace(fit.design, base=fit.design.base + shift)
-    moves, aggregates = xr.DataArray(shift, {"disease": list(design.diseases)}), tree["aggregates"]
+    moves, aggregates = xr.DataArray(shift, {"disease": list(design.diseases)}), tree["aggregates"].to_dataset()
     tree["posterior"]["hazard"] = expit(logit(tree["posterior"]["hazard"]) + moves)
-    aggregates["base_shift"] = moves + aggregates.get("base_shift", 0)
+    aggregates["base_shift"] = moves + aggregates.get("base_shift", 0.0)
     old = aggregates["age_and_sex_hazard"]
     refitted = old.copy(data=baseline_hazards(model.shards, design))
     aggregates["age_and_sex_hazard"] = refitted.where(moves.copy(data=model.crude.exposure > 1e-9), old)
+    tree["aggregates"] = aggregates
     tree.attrs["recalibration_digest"] = model.survey.digest
     return type(fit)(design, tree.drop_nodes("log_likelihood", errors="ignore"))
 

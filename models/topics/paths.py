@@ -102,7 +102,7 @@ def _mix(key: Any, number: int) -> Any:
 
 @inlined
 def _uniform(key: Any) -> float:
-    return (np.int64(key >> np.uint64(12)) + 0.5) * 2.0**-52  # type: ignore[no-any-return]
+    return (np.int64(key >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @compiled
@@ -216,7 +216,7 @@ def _diagnose(
                 if endpoints[e, disease]:
                     _acquire(paths, path, np.uint64(n_diseases + e), t)
             struck.position[n] = cumulative[topic, rank] - math.log(_uniform(_mix(key, path))) * per_span
-        left = np.int64(kept)
+        left = int(np.int64(kept))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -261,8 +261,8 @@ def _follow_group(
         held.fill(0)
         for r in history:
             if people.disease[r] < n_diseases:
-                for path in range(n_paths):
-                    held[path, people.disease[r] >> 6] |= np.uint64(1) << np.uint64(people.disease[r] & 63)
+                for each in range(n_paths):
+                    held[each, people.disease[r] >> 6] |= np.uint64(1) << np.uint64(people.disease[r] & 63)
         personal = covariate_factor(lanes, effects, people.covariates, i)
         first, last, rescale = int(people.entry[i]), 0, 1.0
         for h in range(ends.shape[1]):
