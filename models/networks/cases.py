@@ -3,7 +3,7 @@
 import os
 import warnings
 from types import SimpleNamespace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -62,18 +62,29 @@ def code_cases(network: Network, cases: Cases) -> CodedCases:
     for node, (_, column) in zip(_column_nodes(network, list(table.columns)), table.items(), strict=True):
         if node is None:
             continue
-        cells, spellings = pd.factorize(column.array)
+        cells, spellings = _factorize(column.array)
         positions = []
-        for at, spelling in enumerate(spellings.tolist()):
-            state = match(spelling, states[node])
-            if state is None and str(spelling).strip().casefold() not in _MISSING_TEXTS:
+        for at, spelling in enumerate(spellings):
+            state = None if spelling is None else match(spelling, states[node])
+            if state is None and spelling is not None and str(spelling).strip().casefold() not in _MISSING_TEXTS:
                 row = _row_name(table.index, int(np.argmax(cells == at)))
                 raise DxtopicsError(f"In {row} of the cases: {unknown(spelling, states[node], 'state', node)}")
             positions.append(MISSING if state is None else states[node].index(state))
-        codes[number[node]] = np.array([*positions, MISSING])[cells]
+        codes[number[node]] = np.array(positions, np.int32).take(cells)
     rows = np.ascontiguousarray(codes.T)
     _, first, which = np.unique(rows.view(f"V{4 * len(number)}").ravel(), return_index=True, return_inverse=True)
     return CodedCases(rows[first], which, table.index)
+
+
+def _factorize(column: Any) -> tuple[NDArray[np.integer], list[object]]:
+    """Return each cell's index into a list of the column's values, where None stands for an empty cell."""
+    if isinstance(column, pd.arrays.ArrowStringArray):
+        # Arrow alone takes a third of the time, and on a small network this is half of `predict`.
+        text = pa.array(column)
+        found = (text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text).dictionary_encode("encode")
+        return found.indices.to_numpy(), found.dictionary.to_pylist()
+    cells, values = pd.factorize(column)
+    return cells, [*values.tolist(), None]
 
 
 def _column_nodes(network: Network, columns: list[object]) -> list[str | None]:
