@@ -13,15 +13,16 @@ _WINDOW = 5
 _SCALE_ROUNDS = 8
 
 
-def remaining_gain(trace: Sequence[float]) -> float:
+def remaining_gain(trace: Sequence[float], recent: float = 0.2) -> float:
     """How much higher the log posterior may yet go, if its gains keep shrinking as they lately have.
 
     Small steps alone are no proof: a crawl whose steps do not shrink has an unbounded remainder. Nor is a sudden
-    slowing, so the answer is never less than the gain over the last ten steps.
+    slowing, so the answer is never less than the gain over the last ten steps, or over the `recent` share of a long run.
     """
     if len(trace) <= 2 * _WINDOW:
         return float("inf")
-    earlier, lately = trace[-1 - _WINDOW] - trace[-1 - 2 * _WINDOW], trace[-1] - trace[-1 - _WINDOW]
+    window = max(_WINDOW, int(len(trace) * recent / 2))
+    earlier, lately = trace[-1 - window] - trace[-1 - 2 * window], trace[-1] - trace[-1 - window]
     return max(earlier + lately, lately * lately / (earlier - lately)) if lately < earlier else float("inf")
 
 
@@ -75,8 +76,10 @@ class Ascent:
 
     def converge(self, nats: float, max_iterations: int) -> None:
         """Step at fixed scales until less than `nats` remains to be gained."""
+        # Plain steps close the gap only like 1/n, so as much remains as the last half of the run gained.
+        recent = 0.2 if self.acceleration else 0.5
         for _ in range(max_iterations):
-            if not self.step() or remaining_gain(self.trace) < nats:
+            if not self.step() or remaining_gain(self.trace, recent) < nats:
                 self.converged = True
                 return
 

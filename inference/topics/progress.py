@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 type Advance = Callable[[str], None]
 
@@ -10,7 +11,10 @@ type Advance = Callable[[str], None]
 @contextmanager
 def progress_bar(show: bool | None, total: int | None = None) -> Iterator[Advance]:
     """Yield a function that advances the bar and sets its text. By default it shows in a terminal or a notebook."""
-    if not (sys.stderr.isatty() or "ipykernel" in sys.modules if show is None else show):
+    if show is None:
+        # In a notebook, Rich draws with ipywidgets, and warns without it.
+        show = sys.stderr.isatty() or ("ipykernel" in sys.modules and find_spec("ipywidgets") is not None)
+    if not show:
         yield lambda _: None
         return
 

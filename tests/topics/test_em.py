@@ -205,3 +205,9 @@ def test_a_weight_of_two_is_a_person_counted_twice():
     doubled = np.where(np.arange(len(people)) < 10, 2.0, 1.0)
     twice = total(weighted(1.0)) + total(weighted(1.0).take(np.arange(10)))
     assert total(weighted(7 * doubled)) * doubled.mean() == pytest.approx(twice)
+
+
+def test_plain_steps_do_not_claim_convergence_short_of_the_peak(model, fit):
+    fixed = model.with_design(fit.design)
+    plain, tight = dx.fit(fixed, accelerate=False, max_iterations=5000), dx.fit(fixed, restarts=0, tolerance=1e-6)
+    assert plain.converged and peak(tight) - peak(plain) < 0.001 * model.crude.cases.sum()
