@@ -101,7 +101,7 @@ def _draw_tree(tree: CliqueTree, passing: MessagePassing | None, ax: Axes | None
         else:
             canvas.join(one, other, "-", _INK, dashed=not separator)
         middle = np.mean([canvas.places[one], canvas.places[other]], axis=0)
-        canvas.write(middle, ", ".join(separator), _FONT_SIZE - 2, {"facecolor": "white", "linewidth": 0, "pad": 1})
+        canvas.write(middle, ", ".join(separator), _FONT_SIZE - 2, {"facecolor": "white", "linewidth": 0, "pad": 1}, 5)
     return canvas.ax
 
 
@@ -162,10 +162,10 @@ class _Canvas:
             box = {"boxstyle": "round,pad=0.4", "facecolor": _MARKED if node in marked else _FILL, "edgecolor": _INK}
             self._boxes[node] = self.write(place, labels[node], _FONT_SIZE, box)
 
-    def write(self, place: Any, text: str, size: int, box: dict[str, Any]) -> Any:
+    def write(self, place: Any, text: str, size: int, box: dict[str, Any], layer: int = 3) -> Any:
         # Without `parse_math`, a name with dollar signs would be typeset as a formula.
         x, y = place
-        label = self.ax.text(x, y, text, ha="center", va="center", size=size, bbox=box, parse_math=False, zorder=3)
+        label = self.ax.text(x, y, text, ha="center", va="center", size=size, bbox=box, parse_math=False, zorder=layer)
         return label.get_bbox_patch()
 
     def join(self, one: Hashable, other: Hashable, style: str, colour: str, dashed: bool = False) -> None:
@@ -174,17 +174,19 @@ class _Canvas:
         along = offsets @ line / (line @ line)
         # A line that would pass behind another box bends around it.
         is_blocked = (along > 0.01) & (along < 0.99) & (np.hypot(*(offsets - along[:, None] * line).T) < 0.25)
+        # Plain lines run on behind the boxes. Arrows stop at them, so they come after the boxes have their size.
+        has_head = style != "-"
         self.ax.add_patch(
             FancyArrowPatch(
                 self.places[one],
                 self.places[other],
-                patchA=self._boxes[one],
-                patchB=self._boxes[other],
+                patchA=self._boxes[one] if has_head else None,
+                patchB=self._boxes[other] if has_head else None,
                 arrowstyle=style,
                 connectionstyle=f"arc3,rad={0.9 / np.hypot(*line) if is_blocked.any() else 0}",
                 mutation_scale=12,
                 color=colour,
                 linestyle="--" if dashed else "-",
-                zorder=4 if style != "-" and colour == _INK else 2.5,
+                zorder=4 if has_head else 2,
             )
         )

@@ -24,7 +24,7 @@ QUIET = {"chains": 1, "progressbar": False, "compute_convergence_checks": False,
 
 @pytest.fixture(autouse=True, scope="module")
 def uncompiled():
-    with pytensor.config.change_flags(mode=pytensor.compile.Mode("py", "fast_run")):
+    with pytensor.config.change_flags(mode=pytensor.compile.Mode("py", "fast_run").excluding("fusion")):
         yield
 
 
