@@ -81,7 +81,7 @@ class Fit:
     def point_draws(self, count: int = DRAWS) -> Floats:
         """(draw, parameter): up to `count` values of z, over which a point estimate is the mean."""
         every = self.chains.reshape(-1, self.layout.size)
-        return every[np.linspace(0, len(every) - 1, min(count, len(every))).round().astype(int)]
+        return np.take(every, np.linspace(0, len(every) - 1, min(count, len(every))).round().astype(int), axis=0)
 
     def interval_draws(self, count: int = DRAWS) -> Floats:
         """(draw, parameter): up to `count` values of z for credible intervals. EM's are Laplace draws."""
@@ -239,6 +239,13 @@ class Fit:
         )
         tree.attrs = dict(self.idata.attrs)
         return Fit(self.design, tree, self.model)
+
+    def initvals(self, model: Any) -> dict[str, Floats]:
+        """This fit as a start for `pm.sample(initvals=)` on a model from `to_pymc`, so that chains find its topics."""
+        starts = {f"{name}_z": z for name, z in self.layout.split(self.centre).items()}
+        starts |= {f"{name}_sd": np.asarray(scale) for name, scale in self.layout.scales.items()}
+        starts |= self.layout.values(self.centre)
+        return {variable.name: starts[variable.name] for variable in model.free_RVs if variable.name in starts}
 
     def add_log_likelihood(self, cohort: Cohort | None = None, draws: int = leave_one_out.DRAWS) -> "Fit":
         """Add each training person's log-likelihood to `idata`, for `az.loo` and `az.compare`, and return this fit.

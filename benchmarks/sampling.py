@@ -1,0 +1,183 @@
+#!/usr/bin/env python3
+"""NUTS, ADVI and the priors, measured.
+
+nuts     default NUTS on NAFLD with 3 topics: time, divergences, R-hat and effective size
+dense    effective draws a second, against plain pm.sample on the same model in dense PyTensor
+methods  EM, ADVI and NUTS on held-out NAFLD people
+advi     time and peak memory of ADVI on a large planted cohort
+priors   prior-predictive incidence over the crude rate, and held-out fit beside much wider priors
+"""
+
+import argparse
+import logging
+import resource
+import time
+import warnings
+
+import numpy as np
+from planted import make_cohort
+
+import dxtopics as dx
+from dxtopics.models.topics.parameters import DIMS, Layout, make_tables
+from dxtopics.models.topics.shard import encode
+
+WIDE = dx.Priors(age_trend=2, stratum_effect=2, topic_level=2, topic_level_mean=0, baseline=3)
+
+
+def timed(function):
+    wall, processor = time.perf_counter(), time.process_time()
+    return function(), time.perf_counter() - wall, time.process_time() - processor
+
+
+def nafld_model(cohort, **options):
+    return dx.TopicModel(cohort, 3, history_only="nafld", ages=(18, 104), **options)
+
+
+def planted(people, diseases, clusters):
+    table, diagnoses, _ = make_cohort(people, diseases, clusters, seed=0)
+    return dx.read_cohort(diagnoses, people=table)
+
+
+def effective_sizes(fit):
+    import arviz as az
+
+    return np.concatenate([np.ravel(values) for values in az.ess(fit.idata).data_vars.values()])
+
+
+def dense_model(model):
+    """The same posterior in PyTensor's own operations, with one row for each observed bin of each person."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    design, layout = model.design, Layout(model.design)
+    people = encode(model.cohort, design)
+    n_diseases, n_codes, ages = len(design.diseases), len(design.codes), np.arange(design.grid.count)
+    opens, closes = np.maximum(people.entry[:, None], ages), np.minimum(people.exit[:, None], ages + 1)
+    person, age = np.nonzero(closes > opens)
+
+    def by_row(columns, values, width):
+        table = np.full((len(people.row), width + 1), 10_000)
+        table[people.owner, columns] = values
+        return table[person, :width]
+
+    leaves, group = by_row(people.disease, people.active, n_diseases), people.group[person]
+    at_risk = (closes - opens)[person, age, None] * people.eligible[group] * (leaves > age[:, None])
+    at_risk[:, -1] = np.minimum(at_risk[:, -1], (closes[person, age] - people.mortal[person]).clip(0))
+    new = leaves == age[:, None] + 1
+    case_row, case_disease = np.nonzero(new)
+    known = by_row(people.code, people.active, n_codes) <= age[:, None]
+    lag = (age[:, None] - by_row(people.code, people.onset, n_codes) - 1).clip(0)
+
+    with pm.Model(coords={dim: labels for dim, labels in design.coords.items() if len(labels)}) as dense:
+        values = {name: np.zeros(shape) for name, shape in layout.shapes.items()}
+        for name in (name for name in DIMS if values[name].size):
+            z = pm.Normal(f"{name}_z", dims=DIMS[name])
+            values[name] = pm.Deterministic(name, layout.means[name] + layout.scales[name] * z, dims=DIMS[name])
+        tables = make_tables(design, values)
+        logit = tables.common[:, :, None] + tables.level[:, None] + design.topic_basis @ tables.shape
+        rate = pt.softplus(logit.transpose(1, 0, 2) + (people.contrasts @ tables.stratum)[:, None, :, None])
+        cases = pt.log1mexp(-at_risk[new][:, None] * rate[group[case_row], age[case_row], case_disease])
+        outcome = -((at_risk * ~new)[:, :, None] * rate[group, age]).sum(1)
+        outcome = outcome[case_row].inc(cases)
+        weight = pt.exp(tables.baseline[age] + people.covariates[person] @ tables.covariate)
+        weight += (known * pt.exp(tables.decay)[lag]) @ pt.exp(tables.evidence)
+        by_bin = pt.logsumexp(pt.log(weight) + outcome, axis=1) - pt.log(weight.sum(1))
+        pm.Potential("histories", people.weight[person] @ by_bin)
+    return dense
+
+
+def run_nuts(args):
+    model = nafld_model(dx.nafld())
+    fit, wall, processor = timed(lambda: dx.fit(model, "nuts", seed=args.seed))
+    steps = float(fit.idata["sample_stats"]["n_steps"].mean())
+    print(f"{wall:.0f} s ({processor:.0f} s of processor time), {steps:.0f} steps a draw", fit.diagnose(), sep="\n")
+
+
+def run_dense(args):
+    import pymc as pm
+
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore", dx.DxtopicsWarning)
+    cohort = dx.nafld()
+    model = dx.fit(nafld_model(cohort.take(np.arange(args.people or 2000)), min_cases=1)).model
+    dense, size = dense_model(model), {"draws": args.draws, "chains": args.chains}
+    ours, our_seconds, our_processor = timed(lambda: dx.fit(model, "nuts", seed=args.seed, **size))
+    # Their first run compiles, and is not counted; nor is their time before sampling in the second.
+    pm.sample(model=dense, draws=1, tune=1, chains=1, progressbar=False, compute_convergence_checks=False)
+    trace, wall, processor = timed(lambda: pm.sample(model=dense, random_seed=args.seed, progressbar=False, **size))
+    their_seconds = trace["posterior"].attrs["sampling_time"]
+    runs = {
+        "dxtopics": (ours, our_seconds, our_processor),
+        "dense pm.sample": (dx.from_pymc(model, trace), their_seconds, processor * their_seconds / wall),
+    }
+    rates = []
+    for name, (fit, seconds, processor) in runs.items():
+        sizes, steps = effective_sizes(fit), float(fit.idata["sample_stats"]["n_steps"].mean())
+        rates.append(np.array([sizes.min() / seconds, np.median(sizes) / seconds, sizes.min() / processor]))
+        print(
+            f"{name}: {seconds:.0f} s ({processor:.0f} s of processor time), {steps:.0f} steps a draw, "
+            f"effective size {sizes.min():.0f} at least and {np.median(sizes):.0f} in the median"
+        )
+    print("Ratio: {:.1f} for the least, {:.1f} for the median, {:.1f} by processor time".format(*rates[0] / rates[1]))
+
+
+def run_methods(args):
+    train, test = dx.nafld().split(0.2, groups="matched_set")
+    train = train.take(np.arange(min(args.people or len(train), len(train))))
+    print(dx.compare_methods(nafld_model(train), test, seed=args.seed))
+
+
+def run_advi(args):
+    people = args.people or 100_000
+    cohort = planted(people + 5000, args.diseases, args.topics - 1)
+    model, test = (
+        dx.TopicModel(cohort.take(np.arange(people)), args.topics),
+        cohort.take(np.arange(people, len(cohort))),
+    )
+    fit, wall, processor = timed(lambda: dx.fit(model, "advi", seed=args.seed))
+    attrs, peak = fit.idata.attrs, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(model)
+    print(f"{wall:.0f} s ({processor:.0f} s of processor time), {peak:.2f} GB, converged: {fit.converged}")
+    print(f"{attrs['iterations']:,} steps on {attrs['batch_size']:,} people each")
+    print(dx.compare({"advi": fit, "em": dx.fit(model, seed=args.seed)}, test).to_string())
+
+
+def run_priors(args):
+    def rate(cohort, design):
+        people = encode(cohort, design)
+        return people.is_event.sum() / (people.exit - people.entry).sum()
+
+    for name, cohort, build in (
+        ("NAFLD", dx.nafld(), nafld_model),
+        (
+            "planted",
+            planted(args.people or 10_000, 100, 8),
+            lambda train, **options: dx.TopicModel(train, 9, **options),
+        ),
+    ):
+        train, test = cohort.split(0.3)
+        some = train.take(np.arange(500))
+        models = {"default": build(train), "wide": build(train, priors=WIDE)}
+        table = dx.compare({label: dx.fit(model, tolerance=2e-5) for label, model in models.items()}, test)
+        for label, model in models.items():
+            rates = [rate(dx.simulate(model, some, seed=seed), model.design) for seed in range(200)]
+            low, median, high = np.quantile(rates, [0.05, 0.5, 0.95]) / rate(train, model.design)
+            score, error = table.loc[label, "per_person"], table["dse"].max() / len(test)
+            print(
+                f"{name}, {label} priors: {median:.2f} times the crude rate (90%: {low:.2f} to {high:.2f}); "
+                f"held out {score:.4f} a person (error of the difference {error:.4f})"
+            )
+
+
+if __name__ == "__main__":
+    studies = {"nuts": run_nuts, "dense": run_dense, "methods": run_methods, "advi": run_advi, "priors": run_priors}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("--people", type=int, help="dense: 2,000; methods: all; advi: 100,000; priors: 10,000")
+    parser.add_argument("--diseases", type=int, default=348, help="advi")
+    parser.add_argument("--topics", type=int, default=21, help="advi")
+    parser.add_argument("--draws", type=int, default=1000, help="dense")
+    parser.add_argument("--chains", type=int, default=2, help="dense")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    studies[args.study](args)
