@@ -82,11 +82,11 @@ def run_peer(engine_name, path, queries, cases, target):
     for evidence in queries:
         seconds, tensors = timed(ask, engine, evidence, [n for n in range(network.size()) if n not in evidence])
         times.append(seconds)
-        answers.append([tensor.toarray() for tensor in tensors])
+        answers.append([np.array(tensor.tolist()) for tensor in tensors])
     yield {"read": reading, "first": building + times[0], "query": statistics.median(times[1:]), "answers": answers}
     engine = getattr(gum, engine_name)(network)
     engine.setTargets({target})
-    runs = [(seconds, found[0].toarray()) for seconds, found in (timed(ask, engine, c, [target]) for c in cases)]
+    runs = [(seconds, found[0].tolist()) for seconds, found in (timed(ask, engine, c, [target]) for c in cases)]
     yield {"predict": sum(seconds for seconds, _ in runs), "predicted": np.array([found for _, found in runs])}
 
 
