@@ -63,6 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--topics", type=int, default=21)
+    parser.add_argument("--bin-width", type=float, default=1.0)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument(
         "--tune", action="store_true", help="cross-validate within the train fold, and leave test alone"
@@ -77,7 +78,7 @@ def main() -> None:
     for variant in args.variants:
         began, tables = time.process_time(), []
         for seen, unseen in train.folds(4) if args.tune else [(train, test)]:
-            fit = dx.fit(build(seen, scored, variant, args.topics), seed=args.seed)
+            fit = dx.fit(build(seen, scored, variant, args.topics, bin_width=args.bin_width), seed=args.seed)
             tables.append(risk_table(fit, unseen, scored))
         risks = pd.concat(tables)
         print(f"\n{VARIANTS[variant]} ({len(fit.design.codes)} codes, {time.process_time() - began:.0f} s of CPU)")

@@ -6,6 +6,7 @@ cause-specific model and another for death without the disease.
 """
 
 import argparse
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ def cox_risks(train: dx.Cohort, test: dx.Cohort, diseases: tuple[str, ...], hori
         steps = []
         for event in [is_case] if disease == "death" else [is_case, people["died"] & ~is_case]:
             data = predictors[columns].assign(time=time, event=event)[at_risk]
-            cox = CoxPHFitter(penalizer=1e-4).fit(data, "time", "event")
+            cox = CoxPHFitter(penalizer=1e-3).fit(data, "time", "event", fit_options={"step_size": 0.25})
             steps.append(np.diff(cox.predict_cumulative_hazard(unseen[columns], times), axis=0, prepend=0))
         total = sum(steps)
         leaving = -np.diff(np.exp(-total.cumsum(0)), axis=0, prepend=1)
@@ -48,6 +49,8 @@ def main() -> None:
     parser.add_argument("--horizon", type=float, default=5)
     args = parser.parse_args()
 
+    # A rare earlier diagnosis may have no case after it. The penalty copes with that; a failure to converge still shows.
+    warnings.filterwarnings("ignore", "Column .* very low variance")
     cohort, found = dx.nafld(), []
     for train, test in cohort.folds(args.folds, groups="matched_set"):
         model = dx.TopicModel(train, args.topics, history_only=["nafld"], ages=(18, 100 + args.horizon))

@@ -41,9 +41,8 @@ def main() -> None:
     wall, cpu = min(timed(lambda: fit.predict(cohort, AGE, HORIZON)) for _ in range(3))
     dense = dense_fit_seconds(args.people, args.diseases, topics=args.topics)
     print(f"{HORIZON}-year risks of {len(fit.design.diseases)} diseases for {args.people:,} people at {AGE}")
-    print(
-        f"  predict    {wall:7.2f} s ({cpu:.2f} s of CPU)\n  dense fit  {dense:7.2f} s, {dense / wall:.0f} times as long"
-    )
+    print(f"  predict    {wall:7.2f} s ({cpu:.2f} s of CPU)")
+    print(f"  dense fit  {dense:7.2f} s, {dense / wall:.0f} times as long")
 
     if args.stream:
         large = cohort_of(args.stream, args.diseases, args.topics)

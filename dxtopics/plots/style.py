@@ -1,6 +1,5 @@
 """What all plots share: colours that colour-blind readers can tell apart, new axes, and users' text kept as text."""
 
-import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -35,11 +34,6 @@ def plain(text: object, width: int = 40) -> str:
     """A user's text on one line of at most `width` characters, which matplotlib will not read as mathematics."""
     line = " ".join("".join(each if each.isprintable() else " " for each in str(text)).split())
     return (line if len(line) <= width else line[: width - 1].rstrip() + "…").replace("$", r"\$")
-
-
-def wrapped(text: object, width: int = 60) -> str:
-    """`plain`, but on up to three lines."""
-    return textwrap.fill(plain(text, 3 * width), width)
 
 
 def disease_names(design: Design, codes: Iterable[str], width: int = 40) -> list[str]:

@@ -45,8 +45,11 @@ def most_telling(fit: Fit, among: Iterable[str] | None = None) -> list[str]:
 
 
 def topic_names(fit: Fit, among: Iterable[str] | None = None) -> list[str]:
-    """Each topic's number, with its leading disease."""
-    firsts = (style.disease_names(fit.design, codes, 28) for codes in leading(fit, 1, among))
+    """Each topic's number, with its leading disease, or "quiet" if it has the most time and few diagnoses."""
+    firsts = [style.disease_names(fit.design, codes, 28) for codes in leading(fit, 1, among)]
+    diagnoses, time = fit.topics()[["diagnoses", "person_time"]].to_numpy().T
+    if diagnoses[time.argmax()] < time.max() / 2:
+        firsts[time.argmax()] = ["quiet"]
     return [": ".join([str(topic), *names]) for topic, names in enumerate(firsts)]
 
 

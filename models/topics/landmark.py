@@ -43,8 +43,10 @@ def landmark_ages(people: pd.DataFrame, at_age: AtAge) -> Floats:
         if name is None:
             raise DxtopicsError(f"at_age={at_age!r} is not a number or a column of people: {', '.join(people)}.")
         given = people[name]
-    elif isinstance(at_age, Mapping | pd.Series):
-        given = by_person_id(people, pd.Series(at_age), "at_age")
+    elif isinstance(at_age, Mapping):
+        given = by_person_id(people, pd.Series(at_age).rename_axis("person"), "at_age")
+    elif isinstance(at_age, pd.Series):
+        given = by_person_id(people, at_age, "at_age")
     try:
         if np.asarray(given).dtype.kind in "bmM" or given is None or np.isinf(np.asarray(given, dtype=float)).any():
             raise TypeError
@@ -61,15 +63,20 @@ def landmark_ages(people: pd.DataFrame, at_age: AtAge) -> Floats:
 def by_person_id(people: pd.DataFrame, table: Any, what: str) -> Any:
     """A Series or DataFrame in the order of `people`. Its index is person ids, or else that of `people` itself."""
     ids, wanted = table.index.astype(str).str.strip(), pd.Index(people["person"])
-    # Row numbers 0, 1, 2 could pass for the ids 1, 2, 3.
-    if table.index.name != "person" and table.index.equals(people.index) and not wanted.isin(ids).all():
-        return table
+    if table.index.name is None and not ids.equals(wanted):
+        # Row numbers 0, 1, 2 could pass for the ids 1, 2, 3.
+        could_be_ids = wanted.isin(ids).all()
+        if table.index.equals(people.index) and not could_be_ids:
+            return table
+        if table.index.equals(people.index) or (isinstance(table.index, pd.RangeIndex) and not could_be_ids):
+            raise DxtopicsError(
+                f"{what} is indexed by row numbers, which could be mistaken for ids. Use set_index('person'), "
+                "or pass .to_numpy() if its rows are those of cohort.people."
+            )
     if ids.has_duplicates:
         raise DxtopicsError(f"{what} has more than one value for some people. Give one a person.")
     if not wanted.isin(ids).any():
         raise DxtopicsError(f"{what} must be indexed by person id, but none of its ids is in the cohort.")
-    if isinstance(table.index, pd.RangeIndex) and table.index.name != "person" and not wanted.isin(ids).all():
-        raise DxtopicsError(f"{what} is indexed by row numbers that are not this cohort's. Use set_index('person').")
     return table.set_axis(ids).reindex(wanted)
 
 

@@ -162,6 +162,22 @@ def test_every_way_to_give_each_persons_age(fit):
     assert fit.predict(cohort, ages[1:], 2, paths=8)[0].isnull().all()
 
 
+def test_row_numbers_are_never_mistaken_for_ids(fit):
+    cohort = fit.model.cohort.take([1, 2, 3])
+    ages = cohort.people["entry_age"].copy()
+    cohort.people["person"] = ["1", "2", "3"]
+    np.testing.assert_array_equal(fit.predict(cohort, ages, 1)["at_age"], ages)
+    cohort.people["person"] = ["2", "1", "0"]
+    np.testing.assert_array_equal(fit.predict(cohort, ages.to_dict(), 1)["at_age"], ages[::-1])
+    with pytest.raises(dx.DxtopicsError, match="mistaken for ids"):
+        fit.predict(cohort, ages, 1)
+
+
+def test_an_absurd_covariate_still_gives_probabilities(fit):
+    risks = fit.predict(newcomers([], size=4, bmi=[1e3, 1e9, -1e3, -1e9]), 50, 5, diseases=["D2", "death"])
+    assert ((risks > 0) & (risks < 1)).all()
+
+
 def test_draws_give_a_mean_and_its_interval(fit):
     draws = fit.centre + 0.1 * np.random.default_rng(0).normal(size=(40, len(fit.centre)))
     sampled, person = fit_at(fit.model, draws, method="nuts"), newcomers([(0, "D5", 49.0), (0, "D3", 45.0)])
