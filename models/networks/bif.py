@@ -5,7 +5,6 @@ import itertools
 import math
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -17,6 +16,7 @@ import numpy as np
 from lark import Lark, Token, Transformer
 
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import replaced_atomically
 from dxtopics.models.networks.declarations import Declarations, Family, error_at, located, numbers, parse, unquote
 from dxtopics.models.networks.names import unknown
 from dxtopics.models.networks.network import Network
@@ -219,10 +219,6 @@ def write_bif(network: Network, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if not path.name.lower().endswith((".bif", ".bif.gz")):
         raise DxtopicsError(f"Networks are saved as BIF, so end the name {path} in .bif or .bif.gz.")
-    if not path.parent.is_dir():
-        raise DxtopicsError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     content = "".join(f"{line}\n" for line in _lines(network)).encode()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".dxtopics-") as folder:
-        draft = Path(folder, path.name)
+    with replaced_atomically(path) as draft:
         draft.write_bytes(gzip.compress(content, mtime=0) if path.suffix.lower() == ".gz" else content)
-        draft.replace(path)
