@@ -51,9 +51,8 @@ if __name__ == "__main__":
                 folder = write_cohort(Path(scratch, "cohort"), people + HELD_OUT, DISEASES, CLUSTERS, seed)
                 dense = dense_fit_seconds(people, DISEASES, topics=TOPICS)
                 seconds, peak = isolated(speed, folder, 3 if people < 100_000 else 1)
-                print(
-                    f"{people:,} people, seed {seed}: {seconds:.2f} s, {peak:.2f} GB; dense {dense:,.0f} s; {dense / seconds:.0f}×"
-                )
+                ratio = f"dense {dense:,.0f} s, {dense / seconds:.0f}× slower"
+                print(f"{people:,} people, seed {seed}: {seconds:.2f} s, {peak:.2f} GB; {ratio}", flush=True)
                 if args.quality:
                     figures = isolated(quality, folder)[0].items()
                     print(

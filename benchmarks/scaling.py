@@ -1,4 +1,4 @@
-"""How one pass of the kernel grows with people, topics and diagnoses; what a second core gives; what a cluster sends."""
+"""How a pass grows with people, topics and diagnoses; what a second core gives; what a cluster exchanges."""
 
 import argparse
 import pickle
@@ -77,9 +77,8 @@ if __name__ == "__main__":
                 print(f"{name} {row[name]:,.0f}: {1000 * row['seconds']:.1f} ms, {row['MB']:.0f} MB", flush=True)
         for people in (12_500, 400_000):
             one, two = (measure(USUAL | {"people": people}, NUMBA_NUM_THREADS=threads) for threads in "12")
-            print(
-                f"{people:,} people: {one['seconds']:.3f} s on one core; two give {one['seconds'] / two['seconds']:.2f}×"
-            )
+            gain = one["seconds"] / two["seconds"]
+            print(f"{people:,} people: {one['seconds']:.3f} s on one core; two are {gain:.2f}× faster")
         print({name: round(value, 2) for name, value in two.items() if name.startswith("MB ")})
     if args.plot:
         draw(results, args.plot)

@@ -78,26 +78,26 @@ def as_list[T](value: T | Sequence[T] | None) -> list[T]:
 class Options:
     """See `read_cohort` for the meaning of each option. The ledger collects the report as reading goes on."""
 
-    columns: Mapping[str, str | None]
-    entry: Moment | None
-    end: Moment | Mapping[str, Moment] | None
-    run_in: float
-    vocabulary: str | None
-    roll_up: bool
-    code_map: Sequence[Source | Mapping[str, str | Iterable[str]]]
-    map_level: int | Literal["all"] | None
-    codes: Sequence[Source | Mapping[str, str]]
-    single_sex: Mapping[str, str | None]
-    min_records: int
-    keep: Sequence[str] | None
-    categorical: Sequence[str]
-    sex_codes: Mapping[str | int, str]
-    day_first: bool | None
-    encoding: str
-    sheet: str | None
-    source_codes: bool
-    schema: str | None
-    code_prefix: Sequence[str]
+    columns: Mapping[str, str | None] = field(default_factory=dict)
+    entry: Moment | None = None
+    end: Moment | Mapping[str, Moment] | None = None
+    run_in: float = 0.0
+    vocabulary: str | None = None
+    roll_up: bool = False
+    code_map: Sequence[Source | Mapping[str, str | Iterable[str]]] = ()
+    map_level: int | Literal["all"] | None = None
+    codes: Sequence[Source | Mapping[str, str]] = ()
+    single_sex: Mapping[str, str | None] = field(default_factory=dict)
+    min_records: int = 1
+    keep: Sequence[str] | None = None
+    categorical: Sequence[str] = ()
+    sex_codes: Mapping[str | int, str] = field(default_factory=dict)
+    day_first: bool | None = None
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    source_codes: bool = False
+    schema: str | None = None
+    code_prefix: Sequence[str] = ()
     ledger: Ledger = field(default_factory=Ledger)
 
     def __post_init__(self) -> None:

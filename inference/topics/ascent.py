@@ -17,7 +17,7 @@ def remaining_gain(trace: Sequence[float], recent: float = 0.2) -> float:
     """How much higher the log posterior may yet go, if its gains keep shrinking as they lately have.
 
     Small steps alone are no proof: a crawl whose steps do not shrink has an unbounded remainder. Nor is a sudden
-    slowing, so the answer is never less than the gain over the last ten steps, or over the `recent` share of a long run.
+    slowing, so the answer is never less than the gain of the last ten steps, or of the `recent` share of a long run.
     """
     if len(trace) <= 2 * _WINDOW:
         return float("inf")

@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from types import SimpleNamespace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,9 +38,7 @@ def load_cases(network: Network, cases: Cases, encoding: str = "utf-8", sheet: s
     from dxtopics.cohort.options import Options, header_key
     from dxtopics.cohort.sources import open_table
 
-    # Of a cohort's reading options, opening a table uses only these.
-    options = cast(Options, SimpleNamespace(encoding=encoding, sheet=sheet, day_first=None))
-    table = open_table(cases, "cases", {header_key(node) for node in network}, options)
+    table = open_table(cases, "cases", {header_key(node) for node in network}, Options(encoding=encoding, sheet=sheet))
     columns = {str(position): position for position in range(len(table.header))}
     parts = [pd.DataFrame(columns=list(columns), dtype=str)]
     for rows in table.batches(columns):
