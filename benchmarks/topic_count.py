@@ -25,7 +25,7 @@ def clear_topics(people, diseases, topics, seed):
     layout, rng = Layout(design), np.random.default_rng(seed)
     values = layout.values(0.5 * rng.normal(size=layout.size))
     values["affinity"][:] = 3 * (np.arange(diseases)[:, None] % topics == np.arange(topics)) - 1.5
-    values["topic_level"][:], values["baseline"][:], values["carryover"][:] = 0, 0, -1.5
+    values["topic_level"][:], values["baseline"][:], values["carryover"][:] = 0, 0, 0
     return replicate(new_people(design, people, rng), design, layout.tables(layout.standardise(values)), rng)
 
 

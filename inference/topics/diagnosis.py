@@ -111,8 +111,7 @@ def sampling_findings(fit: "Fit") -> Iterator[Finding]:
 
     variables = dict(fit.idata["posterior"].data_vars)
     if "hyperparameters" in fit.idata:
-        # Anything larger may be by topic, and so differ between chains in its labels alone.
-        variables |= {name: each for name, each in fit.idata["hyperparameters"].data_vars.items() if each.ndim == 2}
+        variables |= dict(fit.idata["hyperparameters"].data_vars)
     n_chains, n_draws = fit.chains.shape[:2]
     if n_draws < 4:
         yield _finding("effective size", False, f"There are only {n_draws} draws a chain.", "Raise draws.")
@@ -155,7 +154,9 @@ def _extreme(variables: dict[Any, xr.DataArray], statistic: Any, pick: Any) -> t
         # With one topic its loadings are constant, and ages with few people are hidden.
         varies = np.flatnonzero(np.ptp(cells, axis=(1, 2)) > 1e-12 * np.abs(cells).max((1, 2)))
         if len(varies):
-            values = np.nan_to_num(statistic(cells[varies]), nan=np.inf if pick is np.argmax else 1)
+            # A chain that never moves has no variance.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                values = np.nan_to_num(statistic(cells[varies]), nan=np.inf if pick is np.argmax else 1, posinf=np.inf)
             index = np.unravel_index(varies[pick(values)], draws.shape[:-2])
             labels = [f"{dim} {draws[dim].to_numpy()[at]}" for dim, at in zip(draws.dims, index, strict=False)]
             found.append((float(values[pick(values)]), f"{name} ({', '.join(labels)})" if labels else str(name)))

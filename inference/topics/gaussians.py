@@ -207,14 +207,14 @@ def _slopes(layout: Layout) -> Any:
     """How one disease's logit β (age × topic rows) and evidence (topic rows) move with its own and the shared terms."""
     design = layout.design
     n_topics, n_strata = design.n_topics, layout.shapes["stratum_effect"][0]
-    topics, ones = sparse.eye_array(n_topics), np.ones((n_topics, 1))
+    topics, ones = sparse.eye_array(n_topics), sparse.csr_array(np.ones((n_topics, 1)))
     curve, level = sparse.kron(design.age_basis, ones), sparse.kron(np.ones((design.grid.count, 1)), topics)
     shape, strata = sparse.kron(design.topic_basis, topics), sparse.csr_array((n_topics, n_strata))
     return sparse.csr_array(
         sparse.block_array(
             [
                 [curve, level, shape, None, None, curve, level, None],
-                [None, topics, None, sparse.csr_array(ones), strata, None, None, topics],
+                [None, topics, None, ones, strata, None, None, topics],
             ]
         )
     )
@@ -231,4 +231,4 @@ def _activation_root(layout: Layout, sums: dict[str, Floats]) -> tuple[Any, Any]
     effect = np.diag((1 + scales["covariate_effect"] ** 2 * sums["baseline_information"].sum(0)) ** -0.5)
     roots += [_inverse_root(sums["decay_information"]), *[effect] * len(at["covariate_effect"])]
     positions = np.concatenate([by_topic.ravel(), at["decay"], at["covariate_effect"].ravel()])
-    return positions, sparse.block_diag(roots, format="csr")
+    return positions, sparse.block_diag([sparse.csr_array(root) for root in roots], format="csr")

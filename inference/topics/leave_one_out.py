@@ -1,5 +1,6 @@
 """Leaving one person out, by Pareto-smoothed importance sampling. It holds as no parameter is personal."""
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.special import logsumexp
 
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.intervals import CELLS_AT_ONCE, check_output_size
+from dxtopics.inference.topics.intervals import CELLS_AT_ONCE, check_counts, check_output_size
 from dxtopics.models.topics.building import cohort_digest
 from dxtopics.models.topics.likelihood import local_shards, person_log_likelihood
 from dxtopics.models.topics.priors import Floats
@@ -16,7 +17,8 @@ from dxtopics.models.topics.priors import Floats
 if TYPE_CHECKING:
     from dxtopics.inference.topics.result import Fit
 
-DRAWS = 1000
+# By default, as many draws as make this many numbers (draws × people), but at least a thousand.
+_CELLS, _DEFAULT_DRAWS = 25_000_000, 1000
 _FEWEST_DRAWS = 100
 
 
@@ -53,12 +55,14 @@ def own_people(fit: "Fit", cohort: Cohort | None) -> Cohort:
     return people
 
 
-def log_likelihood_group(fit: "Fit", cohort: Cohort | None, draws: int) -> xr.Dataset:
+def log_likelihood_group(fit: "Fit", cohort: Cohort | None, draws: int | None = None) -> xr.Dataset:
     """`histories` (chain, draw, person) at evenly spaced draws, weighted as in the posterior; and each `weight`."""
     if fit.method == "em":
         raise DxtopicsError("An EM fit has no posterior draws. Fit with method='nuts', or use compare(fits, test=).")
     people, (n_chains, n_draws, _) = own_people(fit, cohort), fit.chains.shape
-    kept = np.unique(np.linspace(0, n_draws - 1, -(-draws // n_chains)).round().astype(int))
+    draws = max(_CELLS // len(people), _DEFAULT_DRAWS) if draws is None else draws
+    check_counts(draws=(draws, 1))
+    kept = np.linspace(0, n_draws - 1, min(math.ceil(draws / n_chains), n_draws)).round().astype(int)
     check_output_size(n_chains, len(kept), len(people), advice="Ask for fewer draws, or use compare(fits, test=).")
     shards, weight = local_shards(people, fit.design), person_weights(people)
     values = np.empty((n_chains, len(kept), len(people)))
@@ -76,7 +80,7 @@ def leave_one_out(fit: "Fit", cohort: Cohort | None) -> LeftOut:
     if cohort is None and "log_likelihood" in fit.idata:
         group = fit.idata["log_likelihood"].to_dataset()
     else:
-        group = log_likelihood_group(fit, cohort, DRAWS)
+        group = log_likelihood_group(fit, cohort)
     weight = group["weight"].to_numpy()
     weighted = group["histories"].to_numpy().reshape(-1, len(weight)).T
     if (draws := weighted.shape[1]) < _FEWEST_DRAWS:

@@ -54,8 +54,7 @@ def from_pymc(model: TopicModel, draws: xr.DataTree | xr.Dataset, *, like: Fit |
     model = model.with_design(scaled_design(model))
     layout = Layout(model.design)
     chains = layout.standardise(values)
-    added = [name for name in posterior if str(name).removesuffix("_z") not in DIMS]
-    groups = {"hyperparameters": posterior[added].drop_attrs()} if added else {}
+    groups = {}
     is_nuts = "sample_stats" in tree and "diverging" in tree["sample_stats"]
     if "sample_stats" in tree:
         statistics = tree["sample_stats"].to_dataset()
@@ -69,7 +68,19 @@ def from_pymc(model: TopicModel, draws: xr.DataTree | xr.Dataset, *, like: Fit |
         result = assemble(
             model, chains, method="nuts" if is_nuts else "pymc", converged=True, groups=groups, labels_of=reference
         )
+    if added := [name for name in posterior if str(name).removesuffix("_z") not in DIMS]:
+        result.idata["hyperparameters"] = _relabelled(posterior[added].drop_attrs(), values, result)
     return with_verdict(result if like is None else result.aligned_to(like))
+
+
+def _relabelled(added: xr.Dataset, before: dict[str, Floats], result: Fit) -> xr.Dataset:
+    """The user's own variables, with each draw's topics in the order that alignment gave that draw's affinities."""
+    if "topic" not in added.dims:
+        return added
+    after = result.idata["parameters"]["affinity"].to_numpy()
+    gaps = (np.abs(before["affinity"] - after[..., [topic]]).sum(2) for topic in range(after.shape[-1]))
+    order = xr.DataArray(np.stack([gap.argmin(-1) for gap in gaps], axis=-1), dims=("chain", "draw", "topic"))
+    return added.drop_vars("topic").isel(topic=order).assign_coords(topic=added["topic"])
 
 
 def _terms(design: Design, posterior: xr.Dataset) -> dict[str, Floats]:

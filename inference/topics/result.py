@@ -21,7 +21,6 @@ from dxtopics.inference.topics.gaussians import blocks_fit_in_memory
 from dxtopics.inference.topics.intervals import (
     CELLS_AT_ONCE,
     DRAWS,
-    check_counts,
     check_interval,
     check_output_size,
     labelled,
@@ -247,14 +246,13 @@ class Fit:
         starts |= self.layout.values(self.centre)
         return {variable.name: starts[variable.name] for variable in model.free_RVs if variable.name in starts}
 
-    def add_log_likelihood(self, cohort: Cohort | None = None, draws: int = leave_one_out.DRAWS) -> "Fit":
+    def add_log_likelihood(self, cohort: Cohort | None = None, draws: int | None = None) -> "Fit":
         """Add each training person's log-likelihood to `idata`, for `az.loo` and `az.compare`, and return this fit.
 
         Args:
             cohort: After `load`, the people that the fit was made on.
-            draws: Use up to about this many draws, evenly spaced. Each takes a number a person.
+            draws: How many to use, evenly spaced. By default all, or as many as fit in 200 MB, but at least 1,000.
         """
-        check_counts(draws=(draws, 1))
         self.idata["log_likelihood"] = leave_one_out.log_likelihood_group(self, cohort, draws)
         return self
 
@@ -272,8 +270,7 @@ class Fit:
 
         The largest loading alone can mislead, because a background topic takes a fair share of everything.
         """
-        cases = (self.loadings() * self.idata["aggregates"]["weighted_cases"]).to_numpy()
-        topics = quantities.excess_cases(cases).argmax(0)
+        topics = quantities.excess_cases(self.topic_cases()).argmax(0)
         return pd.Series(topics, pd.Index(self.design.diseases, name="disease"), name="topic")
 
     def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = False) -> None:
