@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--horizon", type=float, default=5)
     args = parser.parse_args()
 
-    # A rare earlier diagnosis may have no case after it. The penalty copes with that; a failure to converge still shows.
+    # A rare earlier diagnosis may have no case after it. The penalty copes with that.
     warnings.filterwarnings("ignore", "Column .* very low variance")
     cohort, found = dx.nafld(), []
     for train, test in cohort.folds(args.folds, groups="matched_set"):

@@ -24,7 +24,7 @@ Scores = Annotated[
     Option("--score", metavar="HEADER[=OUTCOME]", help="An outside score in the people table. Repeatable."),
 ]
 Washout = Annotated[float, Option(metavar="YEARS", help="Hide the diagnoses of these last years.")]
-Paths = Annotated[int | None, Option(metavar="N", help="Futures to simulate for each person; by default 1024.")]
+Paths = Annotated[int | None, Option(metavar="N", help="Futures to simulate for each person; more give less noise.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same risks.")]
 
 

@@ -90,7 +90,8 @@ class Predictor:
     ) -> "Predictor":
         """Check the options of `Fit.predict`."""
         check_interval(interval)
-        paths = PATHS if paths is None else paths
+        # Narrow bins make each diagnosis count for more, and each path noisier.
+        paths = round(PATHS / math.sqrt(min(fit.design.grid.width, 1))) if paths is None else paths
         if not isinstance(washout, Real) or not 0 <= washout < math.inf:
             raise DxtopicsError(f"washout must be zero or a positive number of years, not {washout!r}.")
         if not isinstance(paths, Integral) or not 1 <= paths <= MAX_PATHS:
@@ -242,7 +243,8 @@ def predict(
         endpoints: Further outcomes, each the first of several codes, as in `{"ASCVD": ["I21", "I63"]}`.
         washout: Hide the diagnoses of this many years before `at_age`.
         interval: The probability of a credible interval, such as 0.9. It adds a last axis `bound`.
-        paths: How many futures to simulate for each person, by default 1,024. Four times as many halve the noise.
+        paths: How many futures to simulate for each person: by default 1,024, and more with bins under a year. Four
+            times as many halve the noise.
         seed: For the paths. Everyone shares the same random numbers, so equal histories get equal risks.
         client: A Dask client, whose workers then simulate the paths.
     """
