@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from scipy.special import expit
 
 from dxtopics.cohort import Cohort
@@ -149,8 +149,9 @@ def _pairs(fit: Fit, disease: Any, topic: Any) -> list[tuple[int, int]]:
 
 def _plain_log_ticks(ax: Axes) -> None:
     low, high = ax.get_ylim()
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
     ax.yaxis.set_major_formatter(_PLAIN_NUMBER)
-    ax.yaxis.set_minor_formatter(_PLAIN_NUMBER if high < 10 * low else NullFormatter())
+    ax.yaxis.set_minor_formatter(NullFormatter())
 
 
 def _middles(fit: Fit) -> Floats:

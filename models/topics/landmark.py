@@ -189,7 +189,9 @@ class Onsets(NamedTuple):
 
 def sex_numbers(people: pd.DataFrame) -> Any:
     """(person,): 0 for female, 1 for male, 2 for unknown."""
-    return pd.Categorical(people["sex"], SEXES).codes % 3 if "sex" in people else np.full(len(people), 2)
+    if "sex" not in people:
+        return np.full(len(people), 2)
+    return pd.Categorical(people["sex"], SEXES).codes.astype(int) % 3
 
 
 def recorded_diseases(cohort: Cohort, design: Design, death_competes: bool) -> Any:

@@ -83,6 +83,14 @@ def test_scores_are_observed_less_expected_the_slow_way():
     np.testing.assert_allclose(fit.scores(cohort), expected @ fit.loadings().to_numpy().T, atol=1e-9)
 
 
+def test_scores_of_hundreds_of_diseases_sum_to_zero_within_each_sex():
+    cohort = planted_cohort(600, seed=0, diseases=300)
+    model = dx.TopicModel(cohort, 2, min_cases=1)
+    scores = fit_at(model, np.random.default_rng(0).normal(size=Layout(model.design).size)).scores().to_numpy()
+    np.testing.assert_allclose(scores[cohort.people["sex"] == "male"].sum(0), 0, atol=1e-8)
+    assert scores.std() > 0.5
+
+
 def test_scoring_a_few_people_warns(fitted, halves):
     with pytest.warns(dx.DxtopicsWarning, match="Score the whole study"):
         fitted.scores(halves[1].take([0]))
