@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -94,8 +95,10 @@ def join_people(people: pd.DataFrame, extra: pd.DataFrame, name: str, options: O
         raise DxtopicsError(f"In {name}, {RESPELLED}")
     if not (row >= 0).any():
         raise DxtopicsError(f"No id in {name} is in the rest of the data. Check that both write their ids alike.")
-    options.ledger.add("people", "dropped", f"not in {name}", row < 0)
-    options.ledger.add("people", "note", f"only in {name}, and ignored", len(extra) - np.count_nonzero(row >= 0))
+    options.ledger.add("people", "dropped", f"not in {Path(name).name}", row < 0)
+    options.ledger.add(
+        "people", "note", f"only in {Path(name).name}, and ignored", len(extra) - np.count_nonzero(row >= 0)
+    )
     people, extra = people[row >= 0], extra.iloc[row[row >= 0]].set_axis(people.index[row >= 0])
     for role, narrower in (("entry_date", np.fmax), ("exit_date", np.fmin), ("death_date", np.fmin)):
         if role in people and role in extra:

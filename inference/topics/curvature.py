@@ -16,19 +16,25 @@ class Curvature:
     The terms that all diseases share, and those of Θ, are smaller blocks beside them.
 
     Args:
-        doubt: How far to allow for not knowing each diagnosis's topic. With 0 a case carries information E[u] about
-            its topic's hazard, as if u were seen; with 1 it carries E[u]², as it does in truth, but a topic's hazards
-            then seem free to move together. Steps halfway between converge fastest.
+        observed: By default it is the metric in which steps converge fastest, halfway between knowing each diagnosis's
+            topic and not. With `observed` it is what the data really say: a disease's cases inform its own age curve
+            in full, but the differences between topics only as far as E[u] differs between those cases.
     """
 
-    def __init__(self, layout: Layout, counts: Counts, doubt: float = 0.5) -> None:
+    def __init__(self, layout: Layout, counts: Counts, observed: bool = False) -> None:
         self.layout = layout
         design, scale = layout.design, layout.scales
         cases, expected = (np.einsum("dtk->dk", each) + 1e-300 for each in (counts.cases, counts.expected))
+        n_diseases, n_topics = cases.shape
+        if observed:
+            alike = (1 - 1 / n_topics) * cases / cases.sum(1, keepdims=True)
+            known = (counts.certainty / cases - alike).clip(1e-6, 1)
+        else:
+            known = np.sqrt((counts.certainty / cases).clip(max=1))
         # Where cases exceed their expectation, the cases are the information at the optimum that the step aims for.
-        factor = np.maximum(cases / expected, 1).clip(max=1e12) * (counts.certainty / cases).clip(max=1) ** doubt
-        by_disease = (counts.expected @ factor[:, :, None])[..., 0]
-        n_diseases = len(cases)
+        growth = np.maximum(cases / expected, 1).clip(max=1e12)
+        factor = growth * known
+        by_disease = (counts.expected @ (growth if observed else factor)[:, :, None])[..., 0]
 
         own = np.column_stack([np.full(design.grid.count, scale["affinity"]), scale["topic_age"] * design.topic_basis])
         shared = scale["disease_age"] * design.age_basis

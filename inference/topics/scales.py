@@ -18,7 +18,7 @@ def update_scales(layout: Layout, point: Point, names: Iterable[str]) -> Layout:
     A joint mode would shrink the scales to nothing. So would a curvature that took each diagnosis's topic as known.
     """
     assert point.counts is not None
-    variances, z = Curvature(layout, point.counts, doubt=1).variances(), layout.split(point.z)
+    variances, z = Curvature(layout, point.counts, observed=True).variances(), layout.split(point.z)
     scales = {}
     for name in names:
         determined = max(float((1 - variances[name]).sum()), 1e-9)
