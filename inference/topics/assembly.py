@@ -56,6 +56,8 @@ def describe_draws(
     hidden = np.where(model.crude.observed < FEWEST_PEOPLE, np.nan, 1)[:, None]
     found: dict[str, list[Floats]] = {"loadings": [], "population_activation": [], "hazard": [], "covariate_effect": []}
     time = np.zeros((2, design.grid.count, design.n_topics))
+    # A hazard stands midway between the sexes, except that only its own sex identifies a single-sex disease's.
+    own_sex = np.array([{"female": -0.5, "male": 0.5}.get(sex, 0) for sex in design.single_sex[: len(design.diseases)]])
     aligned = []
     for z, counts in _aligned_draws(model, chains.reshape(-1, layout.size), labels_of):
         tables = layout.tables(z)
@@ -63,7 +65,8 @@ def describe_draws(
         time += counts.prior, counts.posterior
         found["loadings"].append(quantities.loadings(counts))
         found["population_activation"].append((quantities.mean_activation(counts.prior) * hidden)[reference])
-        found["hazard"].append(expit(logit_hazards(design, tables)[:, reference]).transpose(2, 0, 1))
+        offset = own_sex * tables.stratum[0] if quantities.has_sex(design) else np.zeros(len(own_sex))
+        found["hazard"].append(expit(logit_hazards(design, tables)[:, reference].transpose(2, 0, 1) + offset[:, None]))
         found["covariate_effect"].append(tables.covariate - tables.covariate.mean(1, keepdims=True))
 
     n_chains, n_draws = chains.shape[:2]

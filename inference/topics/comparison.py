@@ -47,6 +47,8 @@ def compare(fits: Mapping[Any, Fit], test: Cohort | None = None, *, cohort: Coho
     else:
         for each in fits.values():
             check_held_out(test, each.idata.attrs["cohort_digest"], each.model)
+            if digest := each.idata.attrs.get("recalibration_digest"):
+                check_held_out(test, digest, None)
         scores = {name: each.log_likelihood(test).to_numpy() for name, each in fits.items()}
         table = score_table(scores, person_weights(test))
     table.insert(0, "method", [each.method for each in fits.values()])

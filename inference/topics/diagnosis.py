@@ -111,7 +111,7 @@ def sampling_findings(fit: "Fit") -> Iterator[Finding]:
 
     variables = dict(fit.idata["posterior"].data_vars)
     if "hyperparameters" in fit.idata:
-        variables |= dict(fit.idata["hyperparameters"].data_vars)
+        variables |= dict(fit.idata["hyperparameters"].to_dataset().drop_dims("person", errors="ignore"))
     n_chains, n_draws = fit.chains.shape[:2]
     if n_draws < 4:
         yield _finding("effective size", False, f"There are only {n_draws} draws a chain.", "Raise draws.")

@@ -46,6 +46,8 @@ def person_weights(cohort: Cohort) -> Floats:
 
 def own_people(fit: "Fit", cohort: Cohort | None) -> Cohort:
     """The training people, checked to be so."""
+    if "recalibration_digest" in fit.idata.attrs:
+        raise DxtopicsError("A recalibrated fit's draws are no posterior of its people. Use compare(fits, test=).")
     people = fit.training_cohort(cohort)
     if cohort is not None and cohort_digest(people) != fit.idata.attrs["cohort_digest"]:
         raise DxtopicsError(

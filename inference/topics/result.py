@@ -1,6 +1,7 @@
 """A fitted topic model."""
 
 import os
+import warnings
 from collections.abc import Callable
 from functools import cached_property
 from html import escape
@@ -12,12 +13,11 @@ import xarray as xr
 
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
-from dxtopics.errors import DxtopicsError
+from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics import association, explanation, leave_one_out, prediction, quantities, replication
 from dxtopics.inference.topics.alignment import best_order
 from dxtopics.inference.topics.assembly import describe_draws
 from dxtopics.inference.topics.diagnosis import Diagnosis, diagnose
-from dxtopics.inference.topics.gaussians import blocks_fit_in_memory
 from dxtopics.inference.topics.intervals import (
     CELLS_AT_ONCE,
     DRAWS,
@@ -91,7 +91,7 @@ class Fit:
         """Worked out on first use, or on saving, so that a fit that needs no intervals pays nothing for them."""
         if "laplace" not in self.idata:
             if self.model is None:
-                raise DxtopicsError("This EM fit was too large to be saved with intervals. Fit fewer topics.")
+                raise DxtopicsError("This fit was saved without intervals. Refit with start=this_fit, and save that.")
             self.idata["laplace"] = laplace_group(self)
         return Laplace(self, self.idata["laplace"].to_dataset())
 
@@ -275,8 +275,12 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = False) -> None:
         """Write one NetCDF file. It holds nothing about any one person, unless `log_likelihood` asks for that group."""
-        if self.method == "em" and self.model is not None and blocks_fit_in_memory(self.layout):
-            _ = self._laplace
+        if self.method == "em" and self.model is not None:
+            try:
+                _ = self._laplace
+            # Such as a cluster that has closed. Whatever the cause, the fit itself must not be lost.
+            except Exception as error:
+                warnings.warn(f"The fit is saved without intervals. {error}", DxtopicsWarning, stacklevel=2)
         write_tree(path, self.design, self.idata, with_log_likelihood=log_likelihood)
 
     def _headline(self) -> str:

@@ -77,6 +77,7 @@ def test_loo_leaves_out_a_persons_whole_weight(nuts, people):
     assert result.in_sample == pytest.approx(nuts.log_likelihood().to_numpy(), abs=0.15)
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_loo_after_loading_and_what_is_saved(nuts, one_topic, people, tmp_path, copy_of):
     fit, path = copy_of(nuts).add_log_likelihood(draws=200), tmp_path / "fit.nc"
     assert fit.idata["log_likelihood"]["histories"].shape == (2, 100, len(people[0]))
@@ -114,12 +115,15 @@ def test_fits_of_different_observations_are_refused(em, people, rows, options, m
 
 
 def test_unsound_comparisons_are_refused(em, advi, nuts, people):
+    moved = nuts.recalibrate(people[1])
     for arguments, message in (
         (({"em": em, "nuts": nuts},), "needs NUTS draws"),
         (({"advi": advi},), "needs NUTS draws"),
         (({"em": em}, people[0]), "were in the training cohort"),
         (({"em": em}, people[0].take(range(50))), "50 of the test people"),
         (([em, nuts],), "fits by name"),
+        (({"moved": moved}, people[1]), "were in the training cohort"),
+        (({"moved": moved},), "recalibrated"),
     ):
         with pytest.raises(dx.DxtopicsError, match=message):
             dx.compare(*arguments)

@@ -105,7 +105,9 @@ def test_a_model_too_large_for_intervals_still_saves(model, tmp_path, monkeypatc
     monkeypatch.setattr(gaussians, "MAX_CELLS", 10)
     monkeypatch.setattr(laplace, "MOST_PARAMETERS", 10)
     fit = dx.fit(model, restarts=0)
-    fit.save(tmp_path / "fit.nc")
-    for each in (fit, dx.load(tmp_path / "fit.nc")):
-        with pytest.raises(dx.DxtopicsError, match="fewer topics"):
-            each.hazards(0.9)
+    with pytest.warns(dx.DxtopicsWarning, match="saved without intervals"):
+        fit.save(tmp_path / "fit.nc")
+    with pytest.raises(dx.DxtopicsError, match="fewer topics"):
+        fit.hazards(0.9)
+    with pytest.raises(dx.DxtopicsError, match="saved without intervals"):
+        dx.load(tmp_path / "fit.nc").hazards(0.9)

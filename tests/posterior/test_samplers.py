@@ -63,6 +63,15 @@ def test_arviz_sees_what_is_identified(nuts):
     assert az.plot_trace_dist(nuts.idata, var_names=["loadings"]).viz["plot"]["loadings"].size == 2
 
 
+def test_reference_hazards_of_single_sex_diseases_are_for_that_sex():
+    fit = dx.fit(awkward_model(0)[0], restarts=0)
+    kept = fit.idata["posterior"]["hazard"][0, 0]
+    hazards = fit.hazards().sel(age=kept["reference_age"].to_numpy())
+    for disease, sex in (("D0", "female"), ("D1", "male")):
+        assert kept.sel(disease=disease).to_numpy() == pytest.approx(hazards.sel(disease=disease, sex=sex).to_numpy())
+    assert np.abs(fit.idata["posterior"]["covariate_effect"].sum("topic")).max() < 1e-12
+
+
 def as_pymc_draws(fit, chains):
     values = fit.layout.values(chains)
     template = fit.idata["parameters"].to_dataset().isel(chain=slice(len(chains)), draw=slice(chains.shape[1]))
