@@ -20,12 +20,12 @@ from dxtopics.evaluation.outside_scores import align_score
 from dxtopics.evaluation.result import BASELINE, MODEL, Evaluation
 from dxtopics.evaluation.scoring import Means, Row, Scored, Scorer
 from dxtopics.inference.topics.intervals import check_interval
+from dxtopics.inference.topics.overlap import seen_people
 from dxtopics.inference.topics.prediction import Predictor
 from dxtopics.inference.topics.replication import warn_never_recorded
 from dxtopics.inference.topics.result import Fit
 from dxtopics.models.topics import landmark
 from dxtopics.models.topics.age_and_sex import baseline_risks, possible_by_sex
-from dxtopics.models.topics.building import cohort_digest
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.landmark import SAME_AGE, AtAge, Endpoints
 from dxtopics.models.topics.parts import in_threads, thread_count
@@ -140,12 +140,8 @@ def _choose_people(design: Design, people: pd.DataFrame, ages: Floats, longest: 
 
 def was_trained_on(fit: Fit, cohort: Cohort) -> Any:
     """(person,): who is among the training people. A fit without them can recognise only its whole cohort."""
-    if fit.model is None or not isinstance(fit.model.source, Cohort):
-        digests = fit.idata.attrs["cohort_digest"], fit.idata.attrs.get("recalibration_digest")
-        return np.full(len(cohort), cohort_digest(cohort) in digests)
-    # Two studies may both number their people from 1, so an id alone proves nothing.
-    key = ["person", "entry_age", "exit_age"]
-    return pd.MultiIndex.from_frame(cohort.people[key]).isin(pd.MultiIndex.from_frame(fit.model.cohort.people[key]))
+    digests = fit.idata.attrs["cohort_digest"], fit.idata.attrs.get("recalibration_digest")
+    return seen_people(cohort, digests, fit.model)
 
 
 def _warn_if_seen(fit: Fit, cohort: Cohort, rows: Any) -> None:

@@ -15,9 +15,10 @@ from dxtopics.inference.topics.fitting import fit
 from dxtopics.inference.topics.intervals import check_counts
 from dxtopics.inference.topics.leave_one_out import leave_one_out, pareto_limit, person_weights
 from dxtopics.inference.topics.model import TopicModel
+from dxtopics.inference.topics.overlap import seen_people
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.result import Fit, checked
-from dxtopics.models.topics.building import cohort_digest, crude_base
+from dxtopics.models.topics.building import crude_base
 from dxtopics.models.topics.priors import Floats
 
 
@@ -101,24 +102,11 @@ def _check_comparable(fits: Mapping[Any, Fit]) -> None:
 
 def check_held_out(test: Cohort, training_digest: str, model: TopicModel | None) -> None:
     """Refuse test people who were trained on. A saved fit can recognise only its whole cohort."""
-    seen = len(checked(test)) if cohort_digest(test) == training_digest else 0
-    if not seen and model is not None and isinstance(model.source, Cohort):
-        # Unrelated cohorts often share ids such as 1, 2, 3, so it takes the same diagnoses too.
-        shared = pd.Index(test.people["person"]).intersection(pd.Index(model.source.people["person"]))
-        if len(shared):
-            ours, theirs = (_new_diagnoses(each.select(shared)) for each in (test, model.source))
-            seen = len(shared) if np.isin(ours, theirs).sum() > len(ours) / 2 else 0
-    if seen:
+    if seen := np.count_nonzero(seen_people(checked(test), [training_digest], model)):
         raise DxtopicsError(
             f"{seen:,} of the test people were in the training cohort, which favours the largest model. "
             "Hold people out with cohort.split(), or omit test= for PSIS-LOO."
         )
-
-
-def _new_diagnoses(cohort: Cohort) -> Any:
-    rows = cohort.diagnoses
-    new = rows["age"].to_numpy() > cohort.people["entry_age"].to_numpy()[rows["person"].cat.codes.to_numpy()]
-    return pd.util.hash_pandas_object(rows.loc[new, ["person", "code", "age"]], index=False).to_numpy()
 
 
 def _by_leaving_out(fits: Mapping[Any, Fit], cohort: Cohort | None) -> pd.DataFrame:

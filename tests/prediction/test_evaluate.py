@@ -123,7 +123,10 @@ def test_scoring_the_training_people_warns(fitted, halves, tmp_path):
     fitted.save(tmp_path / "fit.nc")
     with pytest.warns(dx.DxtopicsWarning, match="trained on"):
         dx.evaluate(dx.load(tmp_path / "fit.nc"), train, **options)
-    dx.evaluate(fitted, with_columns(train, exit_age=train.people["exit_age"] + 0.5), **options)
+    with pytest.warns(dx.DxtopicsWarning, match="trained on"):
+        dx.evaluate(fitted, with_columns(train, exit_age=train.people["exit_age"] + 0.5), **options)
+    other_people_with_the_same_ids = dx.simulate(fitted, train)
+    dx.evaluate(fitted, other_people_with_the_same_ids, **options)
 
 
 def test_who_is_left_out(fitted, halves):
