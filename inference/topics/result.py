@@ -300,7 +300,7 @@ class Fit:
 
     def _repr_html_(self) -> str:
         with pd.option_context("display.max_colwidth", None):
-            return f"<p>{escape(self._headline())}</p>" + self.topics().to_html(float_format="{:.1%}".format)
+            return f"<p>{escape(self._headline())}</p>{self.topics().to_html(float_format='{:.1%}'.format)}"
 
 
 def checked(cohort: Any) -> Cohort:
