@@ -21,21 +21,21 @@ class Priors:
 
     Attributes:
         age_trend: μ(t), the age curve that all diseases share.
-        disease_age: μ[d](t), each disease's own age curve.
+        disease_age: `μ[d](t)`, each disease's own age curve.
         stratum_effect: s[d], each disease's offsets for sex and other strata.
         topic_level: a[k], how much of everything a topic produces.
         affinity: ψ[k,d], how strongly a topic produces a disease, and a disease points to a topic.
-        topic_age: f[k,d](t), how that strength changes with age.
+        topic_age: `f[k,d](t)`, how that strength changes with age.
         baseline: m[k], a topic's weight in someone with no history.
-        baseline_age: m[k](t), how that weight changes with age.
+        baseline_age: `m[k](t)`, how that weight changes with age.
         covariate_effect: γ[k], per standard deviation of a covariate.
         carryover: c[k], how much any earlier diagnosis adds to a topic's weight.
         evidence_weight: v[d], how much an earlier diagnosis of d counts.
         decay: b[j], how evidence changes with the time since diagnosis.
         topic_level_mean: the prior mean of a[k]. It is negative because the spread of the other terms raises incidence.
         carryover_mean: the prior mean of c[k].
-        lengthscale: of μ(t), μ[d](t) and m[k](t), in years.
-        topic_lengthscale: of f[k,d](t), in years.
+        lengthscale: of μ(t), `μ[d](t)` and `m[k](t)`, in years.
+        topic_lengthscale: of `f[k,d](t)`, in years.
     """
 
     age_trend: float = 1.0
