@@ -27,10 +27,17 @@ def one_pass(folder: str, topics: int) -> dict[str, float]:
     design, shards, layout = model.design, model.shards, Layout(model.design)
     tables = layout.tables(0.3 * np.random.default_rng(0).normal(size=layout.size))
     seconds = [timed(lambda: sums(shards, design, tables))[1] for _ in range(12)]
+    # The two are taken in turn, so that a change in the machine's speed falls on both.
+    serial = [
+        timed(lambda: [shard_sums(shard, design, tables, False) for shard in shards.items])[1]
+        / timed(lambda: sums(shards, design, tables))[1]
+        for _ in range(7)
+    ]
     tracemalloc.start()
     sums(shards, design, tables, with_counts=True)
     return {
         "seconds": statistics.median(seconds[1:]),
+        "gain": statistics.median(serial),
         "MB": (tracemalloc.get_traced_memory()[1] + sum(array.nbytes for shard in shards.items for array in shard))
         / 1e6,
         "diagnoses a person": int(model.crude.cases.sum()) / model.survey.people,
@@ -64,21 +71,18 @@ if __name__ == "__main__":
     results: dict[str, list[dict[str, float]]] = {name: [] for name in SWEEPS}
     with tempfile.TemporaryDirectory() as scratch:
 
-        def measure(shape: dict[str, int], **environment: str) -> dict[str, float]:
+        def measure(shape: dict[str, int]) -> dict[str, float]:
             people, topics, each = shape.values()
             folder = Path(scratch, f"{people}-{each}")
             if not folder.exists():
                 write_cohort(folder, people, 348, 20, args.seed, each)
-            return shape | isolated(one_pass, folder, topics, **environment)[0]
+            return shape | isolated(one_pass, folder, topics)[0]
 
         for name, values in SWEEPS.items():
             for value in values:
                 results[name].append(row := measure(USUAL | {name: value}))
-                print(f"{name} {row[name]:,.0f}: {1000 * row['seconds']:.1f} ms, {row['MB']:.0f} MB", flush=True)
-        for people in (12_500, 400_000):
-            one, two = (measure(USUAL | {"people": people}, NUMBA_NUM_THREADS=threads) for threads in "12")
-            gain = one["seconds"] / two["seconds"]
-            print(f"{people:,} people: {one['seconds']:.3f} s on one core; two are {gain:.2f}× faster")
-        print({name: round(value, 2) for name, value in two.items() if name.startswith("MB ")})
+                cost = f"{1000 * row['seconds']:.1f} ms, {row['MB']:.0f} MB"
+                print(f"{name} {row[name]:,.0f}: {cost}; threads are {row['gain']:.2f}× one core", flush=True)
+        print({name: round(value, 2) for name, value in results["people"][0].items() if name.startswith("MB ")})
     if args.plot:
         draw(results, args.plot)
