@@ -25,6 +25,12 @@ def timed[T](work: Callable[[], T]) -> tuple[T, float]:
     return work(), time.perf_counter() - began
 
 
+def timed_with_processor[T](work: Callable[[], T]) -> tuple[T, float, float]:
+    """The result, its seconds on the clock, and its seconds of processor time."""
+    began = time.process_time()
+    return *timed(work), time.process_time() - began
+
+
 def run(command: list, cwd: Path | None = None, **environment: str) -> tuple[str, float, float]:
     """A command's output, its seconds, and its peak memory in GB."""
     began = time.perf_counter()

@@ -4,11 +4,11 @@
 import argparse
 import resource
 import tempfile
-import time
 import tracemalloc
 from pathlib import Path
 
 from dense import dense_fit_seconds
+from measuring import timed_with_processor
 from planted import make_cohort
 
 import dxtopics as dx
@@ -19,12 +19,6 @@ AGE, HORIZON = 60, 10
 def cohort_of(people: int, diseases: int, topics: int) -> dx.Cohort:
     table, diagnoses, _ = make_cohort(people, diseases, topics - 1, seed=0)
     return dx.read_cohort(diagnoses, table)
-
-
-def timed(function) -> tuple[float, float]:
-    wall, cpu = time.perf_counter(), time.process_time()
-    function()
-    return time.perf_counter() - wall, time.process_time() - cpu
 
 
 def main() -> None:
@@ -38,7 +32,7 @@ def main() -> None:
     cohort = cohort_of(args.people, args.diseases, args.topics)
     fit = dx.fit(dx.TopicModel(cohort, args.topics, min_cases=1), progress=False)
     fit.predict(cohort.take([0]), AGE, HORIZON)
-    wall, cpu = min(timed(lambda: fit.predict(cohort, AGE, HORIZON)) for _ in range(3))
+    wall, cpu = min(timed_with_processor(lambda: fit.predict(cohort, AGE, HORIZON))[1:] for _ in range(3))
     dense = dense_fit_seconds(args.people, args.diseases, topics=args.topics)
     print(f"{HORIZON}-year risks of {len(fit.design.diseases)} diseases for {args.people:,} people at {AGE}")
     print(f"  predict    {wall:7.2f} s ({cpu:.2f} s of CPU)")
@@ -49,7 +43,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "risks.parquet")
             tracemalloc.start()
-            wall, cpu = timed(lambda: fit.write_risks(path, large, AGE, HORIZON))
+            _, wall, cpu = timed_with_processor(lambda: fit.write_risks(path, large, AGE, HORIZON))
             peak, size = tracemalloc.get_traced_memory()[1], path.stat().st_size
         whole = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         print(

@@ -11,10 +11,10 @@ priors   prior-predictive incidence over the crude rate, and held-out fit beside
 import argparse
 import logging
 import resource
-import time
 import warnings
 
 import numpy as np
+from measuring import timed_with_processor
 from planted import make_cohort
 
 import dxtopics as dx
@@ -22,11 +22,6 @@ from dxtopics.models.topics.parameters import DIMS, Layout, make_tables
 from dxtopics.models.topics.shard import encode
 
 WIDE = dx.Priors(age_trend=2, stratum_effect=2, topic_level=2, topic_level_mean=0, baseline=3)
-
-
-def timed(function):
-    wall, processor = time.perf_counter(), time.process_time()
-    return function(), time.perf_counter() - wall, time.process_time() - processor
 
 
 def nafld_model(cohort, **options):
@@ -88,7 +83,7 @@ def dense_model(model):
 
 def run_nuts(args):
     model = nafld_model(dx.nafld())
-    fit, wall, processor = timed(lambda: dx.fit(model, "nuts", seed=args.seed))
+    fit, wall, processor = timed_with_processor(lambda: dx.fit(model, "nuts", seed=args.seed))
     steps = float(fit.idata["sample_stats"]["n_steps"].mean())
     print(f"{wall:.0f} s ({processor:.0f} s of processor time), {steps:.0f} steps a draw", fit.diagnose(), sep="\n")
 
@@ -101,10 +96,12 @@ def run_dense(args):
     cohort = dx.nafld()
     model = dx.fit(nafld_model(cohort.take(np.arange(args.people or 2000)), min_cases=1)).model
     dense, size = dense_model(model), {"draws": args.draws, "chains": args.chains}
-    ours, our_seconds, our_processor = timed(lambda: dx.fit(model, "nuts", seed=args.seed, **size))
+    ours, our_seconds, our_processor = timed_with_processor(lambda: dx.fit(model, "nuts", seed=args.seed, **size))
     # Their first run compiles, and is not counted; nor is their time before sampling in the second.
     pm.sample(model=dense, draws=1, tune=1, chains=1, progressbar=False, compute_convergence_checks=False)
-    trace, wall, processor = timed(lambda: pm.sample(model=dense, random_seed=args.seed, progressbar=False, **size))
+    trace, wall, processor = timed_with_processor(
+        lambda: pm.sample(model=dense, random_seed=args.seed, progressbar=False, **size)
+    )
     their_seconds = trace["posterior"].attrs["sampling_time"]
     runs = {
         "dxtopics": (ours, our_seconds, our_processor),
@@ -134,7 +131,7 @@ def run_advi(args):
         dx.TopicModel(cohort.take(np.arange(people)), args.topics),
         cohort.take(np.arange(people, len(cohort))),
     )
-    fit, wall, processor = timed(lambda: dx.fit(model, "advi", seed=args.seed))
+    fit, wall, processor = timed_with_processor(lambda: dx.fit(model, "advi", seed=args.seed))
     attrs, peak = fit.idata.attrs, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(model)
     print(f"{wall:.0f} s ({processor:.0f} s of processor time), {peak:.2f} GB, converged: {fit.converged}")
