@@ -20,8 +20,9 @@ from dxtopics.models.topics.priors import Floats
 from dxtopics.models.topics.shard import Shard
 
 TOLERANCE = 3e-4
-# A large cohort starts from a fit to every few of its people, as long as those hold this many diagnoses.
-_WARM_DIAGNOSES = 200_000
+# A large cohort starts from a fit to every few of its people, as long as those hold this many diagnoses, in all and
+# for each parameter. That fit's last climb may cost a few passes over everyone: the rest would only fit its own noise.
+_WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER, _WARM_PASSES = 200_000, 2, 6
 # Restarts are the default where one pass covers fewer person-bins × topics than this.
 _CHEAP_PASS, _DEFAULT_RESTARTS = 1_000_000, 3
 
@@ -75,7 +76,8 @@ class _Search:
     def __init__(self, model: TopicModel, settings: _Settings, advance: Advance) -> None:
         self.model, self.settings, self.advance = model, settings, advance
         self.ascents: list[Ascent] = []
-        ratio = int(model.crude.cases.sum()) // _WARM_DIAGNOSES
+        enough = max(_WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER * Layout(model.design).size)
+        ratio = int(model.crude.cases.sum()) // enough
         self.thinning = min(ratio, max(10, ratio // 10)) if ratio >= 3 else 1
         self.stage, self.scales_frozen, self.interrupted = "", False, False
 
@@ -111,7 +113,8 @@ class _Search:
             self.stage = f"warming up on one person in {step}"
             warm = self._begin(self.model.shards.map(_every, step), layout, z)
             warm.learn_scales(learned)
-            warm.converge(TOLERANCE * self.model.crude.cases.sum() / step, self.settings.max_iterations)
+            most = min(_WARM_PASSES * step, self.settings.max_iterations)
+            warm.converge(TOLERANCE * self.model.crude.cases.sum() / step, most)
             ascent = self._begin(self.model.shards, warm.layout, warm.point.z)
             self.ascents.remove(warm)
             return ascent

@@ -1,5 +1,7 @@
 """EM: every step climbs, the verdict is honest, and known truths come back."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -135,7 +137,16 @@ def test_start_must_be_a_fit_of_the_same_model(model, fit):
 
 def test_a_warm_start_on_some_people_ends_at_the_same_fit(model, fit, monkeypatch):
     monkeypatch.setattr(em, "_WARM_DIAGNOSES", model.crude.cases.sum() // 4)
+    steps, step = Counter(), ascent.Ascent.step
+
+    def counted(self):
+        steps[sum(len(shard.row) for shard in self.shards.items)] += 1
+        return step(self)
+
+    monkeypatch.setattr(ascent.Ascent, "step", counted)
     warm = dx.fit(model.with_design(fit.design), restarts=0)
+    assert min(steps) == pytest.approx(len(model.cohort) / 4, abs=2)
+    assert steps[min(steps)] <= 4 * em._WARM_PASSES
     assert warm.idata["em"]["log_posterior"][0] > peak(fit) - 0.05 * model.crude.cases.sum()
     assert abs(peak(warm) - peak(fit)) < 0.001 * model.crude.cases.sum()
 
