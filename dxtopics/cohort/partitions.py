@@ -6,10 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from dxtopics.cohort.cohort import Cohort
 from dxtopics.cohort.diagnoses import NOT_A_MEMBER
 from dxtopics.cohort.reading import read_cohort
 from dxtopics.errors import DxtopicsError
+
+_SAMPLED_IDS = 100_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,30 @@ class Partition:
                 "Partition both tables by the same function of the person, and keep only the cohort's diagnoses."
             )
         return cohort
+
+
+@dataclass(frozen=True)
+class IdSample:
+    """The lowest hashes of some ids. A person in two partitions has one hash, so is sampled in both or neither.
+
+    Adding samples finds any repeat in a small cohort, and in a large one any that affects more than a few people.
+    """
+
+    hashes: Any
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "IdSample":
+        hashes = pd.util.hash_array(cohort.people["person"].to_numpy(object), categorize=False)
+        return cls(np.sort(hashes)[:_SAMPLED_IDS])
+
+    def __add__(self, other: "IdSample") -> "IdSample":
+        hashes = np.sort(np.concatenate([self.hashes, other.hashes]))
+        if (hashes[1:] == hashes[:-1]).any():
+            raise DxtopicsError(
+                "Some people are in more than one partition, and would count twice. Partition by a function of the "
+                "person alone, and make ids unique across partitions."
+            )
+        return IdSample(hashes[:_SAMPLED_IDS])
 
 
 @dataclass(frozen=True)

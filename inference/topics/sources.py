@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dxtopics.cohort import Cohort
-from dxtopics.cohort.partitions import Partition, PartitionedCohort
+from dxtopics.cohort.partitions import IdSample, Partition, PartitionedCohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.cluster import hold
 from dxtopics.models.topics.building import Survey, survey
@@ -18,7 +18,7 @@ type Source = Cohort | PartitionedCohort
 
 def survey_source(source: Source, covariates: Sequence[str], strata: Sequence[str]) -> Survey:
     if isinstance(source, PartitionedCohort):
-        found: Survey = hold(source.partitions, source.client).sum(_survey, covariates, strata)
+        found: Survey = hold(source.partitions, source.client).sum(_survey, covariates, strata)[0]
         return found
     if not isinstance(source, Cohort):
         raise DxtopicsError(f"TopicModel needs a cohort from read_cohort, not a {type(source).__name__}.")
@@ -36,8 +36,9 @@ def shard_source(source: Source, design: Design, found: Survey) -> Parts:
     return partitions.map(_encode, design, found.weight / found.people)
 
 
-def _survey(partition: Partition, covariates: Sequence[str], strata: Sequence[str]) -> Survey:
-    return survey(partition.read(), covariates, strata)
+def _survey(partition: Partition, covariates: Sequence[str], strata: Sequence[str]) -> tuple[Survey, IdSample]:
+    cohort = partition.read()
+    return survey(cohort, covariates, strata), IdSample.of(cohort)
 
 
 def _outside(partition: Partition, design: Design) -> Any:

@@ -10,6 +10,7 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 import dxtopics as dx
+from dxtopics.cohort import partitions
 from dxtopics.inference.topics import ascent
 from dxtopics.inference.topics.cluster import hold
 
@@ -86,6 +87,28 @@ def test_badly_made_partitions_are_refused(folders):
         dx.TopicModel(dx.read_partitions(diagnoses, people), 2)
     with pytest.raises(dx.DxtopicsError, match="not a folder of partitions"):
         dx.read_partitions(diagnoses, people / "absent")
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_people_in_two_partitions_are_refused(client, folders, on_cluster):
+    for folder in folders:
+        table = pd.read_parquet(folder / "bucket=1")
+        (folder / "again").mkdir()
+        table[table["person"] == pd.read_parquet(folders[0] / "bucket=1")["person"][0]].to_parquet(
+            folder / "again" / "part.parquet"
+        )
+    with pytest.raises(dx.DxtopicsError, match="more than one partition"):
+        dx.TopicModel(dx.read_partitions(*folders, client=client if on_cluster else None), 2)
+
+
+def test_a_sample_of_ids_finds_an_overlap_in_a_larger_cohort(planted, monkeypatch):
+    monkeypatch.setattr(partitions, "_SAMPLED_IDS", 100)
+    first, second, third, overlapping = (
+        partitions.IdSample.of(planted[0].take(range(start, start + 300))) for start in (0, 300, 600, 550)
+    )
+    assert np.array_equal((first + second + third).hashes, partitions.IdSample.of(planted[0].take(range(900))).hashes)
+    with pytest.raises(dx.DxtopicsError, match="more than one partition"):
+        first + second + overlapping
 
 
 def test_something_else_than_a_client_is_refused(model):
