@@ -1,5 +1,7 @@
 """The `dxtopics` command. Commands import what they need when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -34,6 +36,9 @@ app.command()(query)
 def main() -> None:
     """Run the command line, turning bad input into one line and a non-zero exit code."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Searching the libraries' objects for garbage, as they load and again at exit, is a third of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (DxtopicsError, OSError) as error:

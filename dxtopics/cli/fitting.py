@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from dxtopics.cli.cohort_options import takes_cohort
+from dxtopics.cli.outputs import file_option
 from dxtopics.errors import DxtopicsError
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def _topic_counts(text: str) -> range:
 @takes_cohort
 def fit(
     cohort: "Cohort",
-    out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="Where to save the fit.")] = Path("fit.nc"),
+    out: Annotated[Path, file_option("Where to save the fit.")] = Path("fit.nc"),
     topics: Annotated[str, Option(metavar="K", callback=_checked_topics, help=_TOPICS_HELP)] = "10",
     folds: Annotated[int, Option(metavar="N", help="The folds that choose among --topics.")] = 5,
     method: Annotated[Method, Option(case_sensitive=False, help="The mode, draws, or an approximation.")] = Method.em,
@@ -63,10 +64,8 @@ def fit(
 ) -> None:
     """Fit disease topics to a cohort, print them, and save the fit. Exits with 3 if the fit has not converged."""
     import dxtopics as dx
-    from dxtopics.files import check_writable
     from dxtopics.inference.topics.fitting import fitter
 
-    check_writable(out)
     counts = _topic_counts(topics)
     print(cohort.report, end="\n\n")
     model = dx.TopicModel(

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from dxtopics.cli.cohort_options import takes_cohort
+from dxtopics.cli.outputs import file_option, table_option
 from dxtopics.errors import DxtopicsError
 
 if TYPE_CHECKING:
     from dxtopics.cohort import Cohort
 
 SavedFit = Annotated[Path, Argument(metavar="FIT", help="A saved fit.", show_default=False)]
-TableFile = Annotated[Path, Option("--out", "-o", metavar="FILE", help="A .csv, .tsv, .csv.gz or .parquet file.")]
+TableFile = Annotated[Path, table_option("A .csv, .tsv, .csv.gz or .parquet file.", "--out", "-o")]
 AtAge = Annotated[str, Option(metavar="AGE", help="Predict from this age, or from entry, exit or another column.")]
 Horizons = Annotated[list[float], Option("--horizon", metavar="YEARS", help="How far ahead. Repeatable.")]
 Diseases = Annotated[list[str] | None, Option("--disease", metavar="CODE", help="Only these. Repeatable.")]
@@ -60,7 +61,7 @@ def evaluate(
     at_age: AtAge,
     horizons: Horizons,
     out: TableFile = Path("evaluation.csv"),
-    curves: Annotated[Path | None, Option(metavar="FILE", help="Write the calibration curves too.")] = None,
+    curves: Annotated[Path | None, table_option("Write the calibration curves too.", "--curves")] = None,
     diseases: Diseases = None,
     endpoints: Endpoints = None,
     scores: Scores = None,
@@ -70,10 +71,8 @@ def evaluate(
 ) -> None:
     """Score a fit's risks on held-out people, beside age and sex alone. The table does not hide small counts."""
     import dxtopics as dx
-    from dxtopics.cohort.writing import table_format, write_table
+    from dxtopics.cohort.writing import write_table
 
-    for path in filter(None, (out, curves)):
-        table_format(path)
     result = dx.load(fit)
     print(cohort.report, end="\n\n")
     options = _evaluation_options(diseases, endpoints, scores, washout)
@@ -89,7 +88,7 @@ def evaluate(
 def report(
     fit: SavedFit,
     cohort: "Cohort | None" = None,
-    out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The page to write.")] = Path("report.html"),
+    out: Annotated[Path, file_option("The page to write.")] = Path("report.html"),
     horizon: Annotated[
         float | None, Option(metavar="YEARS", help="Evaluate this far ahead on DIAGNOSES, which must be held out.")
     ] = None,

@@ -43,7 +43,9 @@ def test_a_fit_that_has_not_converged_is_saved_fails_and_continues(run, planted)
     [
         ("fit cohort --topics 99", "more topics (99) than diseases"),
         ("fit cohort --covariate height", "no column 'height'"),
-        ("fit cohort --out missing/fit.nc", "does not exist"),
+        ("fit absent --out missing/fit.nc", "the folder missing does not exist"),
+        ("predict fit.nc absent --at-age 60 --horizon 5 --out risks.txt", "Cannot tell a format"),
+        ("evaluate fit.nc absent --at-age 60 --horizon 5 --curves missing/curves.csv", "the folder missing"),
         ("simulate cohort/people.csv", "not a NetCDF file"),
         ("simulate fit.nc --out cohort", "is not empty"),
     ],
