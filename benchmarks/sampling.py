@@ -2,7 +2,7 @@
 """NUTS, ADVI and the priors, measured.
 
 nuts     default NUTS on NAFLD with 3 topics: time, divergences, R-hat and effective size
-dense    effective draws a second, against plain pm.sample on the same model in dense PyTensor
+dense    effective draws a second, against plain pm.sample on the same model in dense PyTensor (it takes hours)
 methods  EM, ADVI and NUTS on held-out NAFLD people
 advi     time and peak memory of ADVI on a large planted cohort
 priors   prior-predictive incidence over the crude rate, and held-out fit beside much wider priors
@@ -14,7 +14,7 @@ import resource
 import warnings
 
 import numpy as np
-from measuring import timed_with_processor
+from measuring import timed, timed_with_processor
 from planted import make_cohort
 
 import dxtopics as dx
@@ -26,6 +26,10 @@ WIDE = dx.Priors(age_trend=2, stratum_effect=2, topic_level=2, topic_level_mean=
 
 def nafld_model(cohort, **options):
     return dx.TopicModel(cohort, 3, history_only="nafld", ages=(18, 104), **options)
+
+
+def first(cohort, people):
+    return cohort.take(np.arange(len(cohort))[:people])
 
 
 def planted(people, diseases, clusters):
@@ -93,35 +97,34 @@ def run_dense(args):
 
     logging.getLogger("pymc").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", dx.DxtopicsWarning)
-    cohort = dx.nafld()
-    model = dx.fit(nafld_model(cohort.take(np.arange(args.people or 2000)), min_cases=1)).model
+    model = dx.fit(nafld_model(first(dx.nafld(), args.people), min_cases=1)).model
     dense, size = dense_model(model), {"draws": args.draws, "chains": args.chains}
-    ours, our_seconds, our_processor = timed_with_processor(lambda: dx.fit(model, "nuts", seed=args.seed, **size))
-    # Their first run compiles, and is not counted; nor is their time before sampling in the second.
-    pm.sample(model=dense, draws=1, tune=1, chains=1, progressbar=False, compute_convergence_checks=False)
-    trace, wall, processor = timed_with_processor(
-        lambda: pm.sample(model=dense, random_seed=args.seed, progressbar=False, **size)
-    )
-    their_seconds = trace["posterior"].attrs["sampling_time"]
+    ours, our_seconds = timed(lambda: dx.fit(model, "nuts", seed=args.seed, **size))
+    trace = pm.sample(model=dense, random_seed=args.seed, progressbar=False, discard_tuned_samples=False, **size)
+    # Their compiling is not counted. The last run leaves out their tuning too, as if the chains were very long.
+    theirs, their_seconds = dx.from_pymc(model, trace), trace["posterior"].attrs["sampling_time"]
+    kept, tuning = (float(trace[group]["n_steps"].sum()) for group in ("sample_stats", "warmup_sample_stats"))
     runs = {
-        "dxtopics": (ours, our_seconds, our_processor),
-        "dense pm.sample": (dx.from_pymc(model, trace), their_seconds, processor * their_seconds / wall),
+        "dxtopics": (ours, our_seconds),
+        "dense pm.sample": (theirs, their_seconds),
+        "the same, without tuning": (theirs, their_seconds * kept / (kept + tuning)),
     }
+    print(model)
     rates = []
-    for name, (fit, seconds, processor) in runs.items():
+    for name, (fit, seconds) in runs.items():
         sizes, steps = effective_sizes(fit), float(fit.idata["sample_stats"]["n_steps"].mean())
-        rates.append(np.array([sizes.min() / seconds, np.median(sizes) / seconds, sizes.min() / processor]))
+        rates.append(np.array([sizes.min(), np.median(sizes)]) / seconds)
         print(
-            f"{name}: {seconds:.0f} s ({processor:.0f} s of processor time), {steps:.0f} steps a draw, "
-            f"effective size {sizes.min():.0f} at least and {np.median(sizes):.0f} in the median"
+            f"{name}: {seconds:.0f} s, {steps:.0f} steps a draw, effective size {sizes.min():.0f} at least and "
+            f"{np.median(sizes):.0f} in the median; dxtopics is {{:.1f}} and {{:.1f}} times as fast".format(
+                *rates[0] / rates[-1]
+            )
         )
-    print("Ratio: {:.1f} for the least, {:.1f} for the median, {:.1f} by processor time".format(*rates[0] / rates[1]))
 
 
 def run_methods(args):
     train, test = dx.nafld().split(0.2, groups="matched_set")
-    train = train.take(np.arange(min(args.people or len(train), len(train))))
-    print(dx.compare_methods(nafld_model(train), test, seed=args.seed))
+    print(dx.compare_methods(nafld_model(first(train, args.people)), test, seed=args.seed))
 
 
 def run_advi(args):
@@ -170,7 +173,7 @@ if __name__ == "__main__":
     studies = {"nuts": run_nuts, "dense": run_dense, "methods": run_methods, "advi": run_advi, "priors": run_priors}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", choices=studies)
-    parser.add_argument("--people", type=int, help="dense: 2,000; methods: all; advi: 100,000; priors: 10,000")
+    parser.add_argument("--people", type=int, help="dense, methods: all; advi: 100,000; priors: 10,000")
     parser.add_argument("--diseases", type=int, default=348, help="advi")
     parser.add_argument("--topics", type=int, default=21, help="advi")
     parser.add_argument("--draws", type=int, default=1000, help="dense")

@@ -4,6 +4,7 @@ Cold is the first call with no compiled code on disk. Warm is the next call, or 
 """
 
 import argparse
+import atexit
 import sys
 import tempfile
 import warnings
@@ -22,6 +23,10 @@ class Shape(NamedTuple):
     topics: int
     diagnoses: int  # a person
 
+    @property
+    def held_out(self) -> int:
+        return max(self.people // 20, 1000)
+
 
 SHAPES = {
     "small": Shape(1_000, 20, 2, 8),
@@ -30,7 +35,6 @@ SHAPES = {
     "sick": Shape(20_000, 500, 12, 60),
     "million": Shape(1_000_000, 200, 8, 8),
 }
-HELD_OUT = 1000
 QUESTION = {"at_age": 60, "horizon": 10}
 # Sampling tens of thousands of parameters takes hours, so these run only on the shapes named.
 ONLY_ON = {"fit nuts": {"small"}, "pymc sample": {"small"}, "fit advi": {"small", "usual"}}
@@ -63,12 +67,27 @@ def python_features(folder: Path, topics: int) -> dict[str, Callable[[], Callabl
 
         return pm.sample(200, tune=200, chains=2, model=dx.TopicModel(cohort, topics).to_pymc(), quiet=True)
 
+    def fit_on_cluster() -> Callable[[], dx.Fit]:
+        from distributed import Client
+
+        cohort, client = train(), Client(n_workers=2, threads_per_worker=1, dashboard_address=None)
+        atexit.register(client.close)
+        return lambda: dx.fit(dx.TopicModel(cohort, topics), client=client)
+
+    def first_save() -> Callable[[], None]:
+        made = fit_by("em")(train())
+        return lambda: dx.Fit(made.design, made.idata.copy(), made.model).save(folder / "fit.nc")
+
     def query(network: dx.Network) -> Any:
         return dx.JunctionTree(network).observe({"asia": "yes", "dysp": "yes"}).marginals()
 
     return {
         "read": given(train),
-        "fit em": given(lambda cohort: fit_by("em")(cohort).save(folder / "fit.nc"), train),
+        "fit em": given(fit_by("em"), train),
+        # It works out the intervals, and the features below read its file.
+        "save": first_save,
+        "load": given(fit),
+        "fit on two workers": fit_on_cluster,
         "fit advi": given(fit_by("advi"), train),
         "fit nuts": given(fit_by("nuts"), train),
         "pymc sample": given(sample, train),
@@ -79,8 +98,8 @@ def python_features(folder: Path, topics: int) -> dict[str, Callable[[], Callabl
         "evaluate": given(lambda *both: dx.evaluate(*both, **QUESTION), fit, test),
         "compare": given(lambda one, other, people: dx.compare({1: one, 2: other}, test=people), fit, fit, test),
         "simulate": given(lambda one: dx.simulate(one, 10_000), fit),
-        "save": given(lambda one: one.save(folder / "copy.nc"), fit),
-        "load": given(fit),
+        "hazard intervals": given(lambda: fit().hazards(0.9)),
+        "predictive checks": given(dx.predictive_checks, fit, test),
         "report": given(lambda one, people: dx.report(one, folder / "report.html", test=people, **QUESTION), fit, test),
         "query": given(query, dx.chest_clinic),
     }
@@ -109,15 +128,15 @@ def twice(feature: str, folder: str, topics: int) -> list[float]:
 
 def measure(name: str, wanted: list[str], cold: bool, seed: int, folder: Path) -> None:
     people, diseases, topics, diagnoses = shape = SHAPES[name]
-    cohort = dx.read_cohort(write_cohort(folder / "all", people + HELD_OUT, diseases, topics, seed, diagnoses))
-    cohort.take(range(HELD_OUT)).write(folder / "test", "parquet")
-    cohort.take(range(HELD_OUT, len(cohort))).write(folder / "train", "parquet")
+    cohort = dx.read_cohort(write_cohort(folder / "all", people + shape.held_out, diseases, topics, seed, diagnoses))
+    cohort.take(range(shape.held_out)).write(folder / "test", "parquet")
+    cohort.take(range(shape.held_out, len(cohort))).write(folder / "train", "parquet")
     del cohort
     print(
         f"\n{name}: {shape}\n{'':24}{'Python: first':>14}{'warm':>9}{'GB':>6}{'command: first':>17}{'warm':>9}{'GB':>6}"
     )
     for number, feature in enumerate(python_features(folder, topics)):
-        if name not in ONLY_ON.get(feature, SHAPES) or (wanted and feature not in [*wanted, "fit em"]):
+        if name not in ONLY_ON.get(feature, SHAPES) or (wanted and feature not in [*wanted, "save"]):
             continue
 
         def cache(interface: str, number: int = number) -> dict[str, str]:
@@ -151,7 +170,7 @@ if __name__ == "__main__":
     parser.add_argument("--cold", nargs="*", choices=SHAPES, default=["small"], help="the shapes to start cold on")
     parser.add_argument("--seed", type=int, default=41)
     args = parser.parse_args()
-    print(f"Seconds. Activation, predict, evaluate, compare and report are for {HELD_OUT:,} held-out people.")
+    print("Seconds. Activation, predict, evaluate, compare and report are for a twentieth as many people, or 1,000.")
     with tempfile.TemporaryDirectory() as scratch:
         if not args.features:
             start_up(Path(scratch))
