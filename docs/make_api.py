@@ -18,6 +18,8 @@ SECTIONS = {
     "Networks": "Table Network chest_clinic read_network JunctionTree BruteForce MessagePassing plot_network",
     "Errors": "DxtopicsError DxtopicsWarning",
 }
+# Other modules call these, but users need not.
+INTERNAL = {"Fit": "chains centre point_draws interval_draws estimate label training_cohort"}
 
 
 def call(name: str, thing: Any, is_method: bool) -> str:
@@ -52,7 +54,8 @@ def entries(name: str) -> Iterator[str]:
         }
         for key, value in own.items():
             is_member = inspect.isfunction(value) or isinstance(value, property | cached_property | classmethod)
-            if is_member and not key.startswith("_") and inspect.getdoc(member := getattr(thing, key)):
+            is_public = not key.startswith("_") and key not in INTERNAL.get(name, "").split()
+            if is_member and is_public and inspect.getdoc(member := getattr(thing, key)):
                 yield f"**`{call(f'{name}.{key}', member, inspect.isfunction(value))}`**\n\n{prose(member)}"
 
 

@@ -21,7 +21,7 @@ from dxtopics.evaluation.result import BASELINE, MODEL, Evaluation
 from dxtopics.evaluation.scoring import Means, Row, Scored, Scorer
 from dxtopics.inference.topics.intervals import check_interval
 from dxtopics.inference.topics.overlap import seen_people
-from dxtopics.inference.topics.prediction import Predictor
+from dxtopics.inference.topics.prediction import Mapper, Predictor
 from dxtopics.inference.topics.replication import warn_never_recorded
 from dxtopics.inference.topics.result import Fit
 from dxtopics.models.topics import landmark
@@ -35,6 +35,8 @@ from dxtopics.models.topics.priors import Floats
 # More risks than this are not held together: the paths are simulated again for each batch of outcomes.
 _RISKS_AT_ONCE = 150_000_000
 _DECIMALS = 8
+# Scoring fewer people is mostly Python, and threads would only queue for the interpreter.
+_PEOPLE_FOR_THREADS = 10_000
 
 
 def _bounded(*names: str) -> list[str]:
@@ -220,8 +222,9 @@ class _Study:
         risks = np.empty((*predictor.shape, len(self.ages)), dtype=np.float32)
         for rows, found in predictor.chunks(self.cohort, self.ages):
             risks[..., rows] = np.moveaxis(found, 0, -1)
+        mapper: Mapper = in_threads if len(self.ages) >= _PEOPLE_FOR_THREADS else map
         for some in batched(zip(predictor.names, members, risks, strict=True), 2 * thread_count()):
-            for scored in in_threads(lambda outcome: list(self._score_outcome(*outcome)), some):
+            for scored in mapper(lambda outcome: list(self._score_outcome(*outcome)), some):
                 yield from scored
 
     def _score_outcome(self, name: str, members: Any, risks: Floats) -> Iterable[tuple[str, float, Scored]]:

@@ -108,13 +108,12 @@ def hazards(
     contrast = np.array([{"female": -0.5, "male": 0.5}.get(design.single_sex[d] or sex or "", 0) for d in chosen])
 
     def curves(tables: Tables) -> Floats:
-        some = tables._replace(common=tables.common[chosen], level=tables.level[chosen], shape=tables.shape[chosen])
-        logit = logit_hazards(design, some)[np.arange(len(pairs)), :, topics]
-        offset = contrast * tables.stratum[0, chosen] if quantities.has_sex(design) else contrast * 0
+        logit = logit_hazards(design, tables)[np.arange(len(pairs)), :, topics]
+        offset = contrast * tables.stratum[0] if quantities.has_sex(design) else contrast * 0
         return np.asarray(1000 * expit(logit + offset[:, None]))
 
     ax, shown = style.new_axes(ax, 7.2), _shown_ages(fit, min_people)
-    values = fit.estimate(curves, interval).reshape(len(pairs), design.grid.count, -1) * shown[:, None]
+    values = fit.estimate(curves, interval, chosen).reshape(len(pairs), design.grid.count, -1) * shown[:, None]
     names = style.disease_names(design, [design.diseases[d] for d in chosen], 32)
     one_disease, one_topic, ages = len(set(chosen)) == 1, len(set(topics)) == 1, _middles(fit)
     for number, (name, its_topic, curve) in enumerate(zip(names, topics, values, strict=True)):

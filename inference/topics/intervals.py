@@ -1,5 +1,6 @@
 """Point estimates and credible intervals from draws, as labelled arrays."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -45,7 +46,13 @@ def mean_of(values: Iterable[Floats]) -> Floats:
 
 def with_bounds(estimate: Floats, draws: Iterable[Floats], interval: float) -> Floats:
     """(..., bound): the estimate, and the equal-tailed interval of the draws."""
-    bounds = np.quantile(np.stack(list(draws)), [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    values = np.stack(list(draws))
+    # Sorting is several times faster than the partitions of np.quantile. It puts any NaN last.
+    values.sort(axis=0)
+    bounds = []
+    for place in np.array([1 - interval, 1 + interval]) / 2 * (len(values) - 1):
+        below, above = values[math.floor(place)], values[math.ceil(place)]
+        bounds.append(np.where(np.isnan(values[-1]), np.nan, below + (above - below) * (place % 1)))
     return np.stack([estimate, *bounds], axis=-1)
 
 

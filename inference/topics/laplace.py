@@ -5,21 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
-from scipy.special import expit, softmax
+from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics import quantities
-from dxtopics.inference.topics.gaussians import (
-    BlockRoot,
-    FullRoot,
-    Root,
-    block_information,
-    blocks_fit_in_memory,
-    mean_shift,
-)
+from dxtopics.inference.topics.blocks import BlockRoot, block_information, blocks_fit_in_memory
+from dxtopics.inference.topics.gaussians import FullRoot, Root, mean_shift
 from dxtopics.inference.topics.intervals import DRAWS
 from dxtopics.models.topics.parameters import DIMS, logit_hazards
+from dxtopics.models.topics.parts import in_threads
 from dxtopics.models.topics.priors import Floats
 
 if TYPE_CHECKING:
@@ -28,6 +23,8 @@ if TYPE_CHECKING:
 # The whole Hessian takes one pass a parameter. These keep it to seconds: parameters, and those × person-bins.
 MOST_PARAMETERS, MOST_WORK = 2_000, 1_000_000_000
 _FULL_SHIFT_STEPS, _BLOCK_SHIFT_STEPS = 30, 8
+# A large root is read once for each batch.
+_BATCHES_OF_DRAWS = 10
 
 
 def laplace_group(fit: "Fit") -> xr.Dataset:
@@ -79,15 +76,15 @@ def shift_of(fit: "Fit", root: Root) -> Floats:
 def _draws(fit: "Fit", root: Root, centre: Floats) -> Floats:
     """(draw, parameter), in mirrored pairs."""
     rng, draws = np.random.default_rng(int(fit.idata.attrs["seed"])), np.empty((DRAWS, len(centre)))
-    for pair in range(0, DRAWS, 2):
-        offset = root.colour(rng.standard_normal(len(centre)))
-        draws[pair : pair + 2] = centre + offset, centre - offset
+    for some in np.split(draws, _BATCHES_OF_DRAWS):
+        offsets = root.colour(rng.standard_normal((len(some) // 2, len(centre))).T).T
+        some[::2], some[1::2] = centre + offsets, centre - offsets
     return draws
 
 
 def _rates(fit: "Fit", z: Floats, time: Floats) -> Floats:
     """(disease, age, topic): the cases expected from `time` (age, topic) in each topic, were everyone at risk."""
-    return np.asarray(expit(logit_hazards(fit.design, fit.layout.tables(z))) * time + 1e-300)
+    return np.asarray(time / (1 + np.exp(-logit_hazards(fit.design, fit.layout.tables(z)))) + 1e-300)
 
 
 def _topic_time(fit: "Fit") -> Floats:
@@ -129,6 +126,7 @@ class Laplace:
         fit, time = self.fit, _topic_time(self.fit)
         share, at_mode = fit.loadings().to_numpy().T, np.log(_rates(fit, fit.centre, time).sum(1))
         doubt = np.minimum((1 - self.group["certainty"].to_numpy()) / np.maximum(1 - share, 1e-12), 1)
-        moves = np.array([np.log(_rates(fit, z, time).sum(1)) - at_mode for z in self.draws])
+        with threadpool_limits(1, "blas"):
+            moves = np.array(list(in_threads(lambda z: np.log(_rates(fit, z, time).sum(1)) - at_mode, self.draws)))
         moves -= (share * moves).sum(2, keepdims=True)
         return np.asarray(softmax(np.log(share + 1e-300) + doubt * moves, axis=2).swapaxes(1, 2))

@@ -19,7 +19,8 @@ def seen_people(cohort: Cohort, digests: Collection[str | None], model: TopicMod
         shared = cohort.people["person"].isin(model.source.people["person"]).to_numpy()
         if shared.any():
             # Unrelated cohorts often share ids such as 1, 2, 3, so it takes the same diagnoses too.
-            ours, theirs = (_new_diagnoses(each) for each in (cohort.take(shared), model.source))
+            trained = model.source.take(model.source.people["person"].isin(cohort.people["person"]).to_numpy())
+            ours, theirs = (_new_diagnoses(each) for each in (cohort.take(shared), trained))
             if np.isin(ours, theirs).sum() > len(ours) / 2:
                 return shared
     return np.zeros(len(cohort), dtype=bool)

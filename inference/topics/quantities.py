@@ -6,7 +6,6 @@ The offsets a, ψ, m and c are separated only by their priors. β, Θ, loadings 
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.models.topics.design import Design
@@ -39,15 +38,14 @@ def has_sex(design: Design) -> bool:
     return bool(design.strata) and design.strata[0].name == "sex"
 
 
-def hazards(design: Design, tables: Tables, diseases: slice = slice(None)) -> Floats:
+def hazards(design: Design, tables: Tables) -> Floats:
     """β: (topic, disease, age), then sex if the model has it. Other strata stand at their average."""
-    some = tables._replace(common=tables.common[diseases], level=tables.level[diseases], shape=tables.shape[diseases])
-    logit = logit_hazards(design, some).transpose(2, 0, 1)
-    if not has_sex(design):
-        return np.asarray(expit(logit))
-    offset = tables.stratum[0, diseases, None] * design.strata[0].contrasts[:2, 0]
-    possible = np.stack([design.possible_for(sex)[: len(design.diseases)][diseases] for sex in SEXES], axis=-1)
-    return np.asarray(expit(logit[..., None] + offset[:, None]) * possible[:, None])
+    odds = np.exp(logit_hazards(design, tables)).transpose(2, 0, 1)
+    if has_sex(design):
+        ratios = np.exp(design.strata[0].contrasts[:2] * tables.stratum[0])
+        ratios *= np.array([design.possible_for(sex)[: len(design.diseases)] for sex in SEXES])
+        odds = np.moveaxis(ratios[:, None, :, None] * np.ascontiguousarray(odds), 0, -1)
+    return np.asarray(odds / (1 + odds))
 
 
 def reference_bins(observed: Any) -> Any:

@@ -3,13 +3,14 @@
 import os
 import warnings
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
@@ -34,7 +35,7 @@ from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.kernel import ACTIVATIONS
 from dxtopics.models.topics.likelihood import by_person, local_shards, person_log_likelihood, run_pass
 from dxtopics.models.topics.parameters import DIMS, Layout, Tables
-from dxtopics.models.topics.parts import LocalParts
+from dxtopics.models.topics.parts import LocalParts, in_threads
 from dxtopics.models.topics.priors import Floats
 from dxtopics.models.topics.shard import Shard, divide
 
@@ -77,14 +78,14 @@ class Fit:
         """The mode of z for EM, and its mean otherwise."""
         return np.asarray(self.chains.mean((0, 1)))
 
-    def point_draws(self, count: int = DRAWS) -> Floats:
+    def point_draws(self, count: int = DRAWS, parameters: Any = slice(None)) -> Floats:
         """(draw, parameter): up to `count` values of z, over which a point estimate is the mean."""
-        every = self.chains.reshape(-1, self.layout.size)
+        every = self.chains.reshape(-1, self.layout.size)[:, parameters]
         return np.take(every, np.linspace(0, len(every) - 1, min(count, len(every))).round().astype(int), axis=0)
 
-    def interval_draws(self, count: int = DRAWS) -> Floats:
+    def interval_draws(self, count: int = DRAWS, parameters: Any = slice(None)) -> Floats:
         """(draw, parameter): up to `count` values of z for credible intervals. EM's are Laplace draws."""
-        return self._laplace.draws[:count] if self.method == "em" else self.point_draws(count)
+        return self._laplace.draws[:count, parameters] if self.method == "em" else self.point_draws(count, parameters)
 
     @cached_property
     def _laplace(self) -> Laplace:
@@ -95,16 +96,21 @@ class Fit:
             self.idata["laplace"] = laplace_group(self)
         return Laplace(self, self.idata["laplace"].to_dataset())
 
-    def estimate(self, function: Callable[[Tables], Floats], interval: float | None = None) -> Floats:
-        """The point estimate of any function of the model's tables, with a last axis of bounds if asked for."""
+    def estimate(
+        self, function: Callable[[Tables], Floats], interval: float | None = None, diseases: Any = None
+    ) -> Floats:
+        """The point estimate of any function of the model's tables, with a last axis of bounds if asked for.
+
+        With the positions of some `diseases`, the tables hold only those.
+        """
         check_interval(interval)
-        draws = (function(self.layout.tables(z)) for z in self.point_draws())
+        layout, at = (self.layout, slice(None)) if diseases is None else self.layout.of_diseases(diseases)
+        draws = (function(layout.tables(z)) for z in self.point_draws(DRAWS, at))
         if interval is None:
             return mean_of(draws)
         if self.method == "em":
-            return with_bounds(
-                mean_of(draws), (function(self.layout.tables(z)) for z in self.interval_draws()), interval
-            )
+            laplace = (function(layout.tables(z)) for z in self.interval_draws(DRAWS, at))
+            return with_bounds(mean_of(draws), laplace, interval)
         values = list(draws)
         return with_bounds(mean_of(values), values, interval)
 
@@ -124,13 +130,18 @@ class Fit:
 
     def hazards(self, interval: float | None = None) -> xr.DataArray:
         """β, the chance of a first diagnosis in one bin of an active topic: (topic, disease, age), and sex if known."""
-        design = self.design
-        n_diseases = len(design.diseases)
-        size = max(CELLS_AT_ONCE // (2 * DRAWS * design.n_topics * design.grid.count), 1) if interval else n_diseases
-        blocks = [
-            self.estimate(lambda tables, at=at: quantities.hazards(design, tables, slice(at, at + size)), interval)  # type: ignore[misc]
-            for at in range(0, n_diseases, size)
-        ]
+        check_interval(interval)
+        design, n_diseases = self.design, len(self.design.diseases)
+        cells = 2 * n_diseases * design.n_topics * design.grid.count * (DRAWS if interval else 1)
+        runs = np.array_split(np.arange(n_diseases), min(4 * cells // CELLS_AT_ONCE + 1, n_diseases))
+        if interval:
+            self.interval_draws(1)
+
+        def of_run(run: Any) -> Floats:
+            return self.estimate(partial(quantities.hazards, design.of_diseases(run)), interval, run)
+
+        with threadpool_limits(1, "blas"):
+            blocks = list(in_threads(of_run, runs))
         dims = ("topic", "disease", "age", *(["sex"] if quantities.has_sex(design) else []))
         return self.label(np.concatenate(blocks, axis=1), dims, "hazard", interval)
 
@@ -159,7 +170,7 @@ class Fit:
         whole = local_shards(cohort, design).items
         shards = LocalParts([part for shard in whole for part in divide(shard, len(shard.row) // size + 1)])
         if interval:
-            self.interval_draws()
+            self.interval_draws(1)
 
         def of_shard(shard: Shard) -> Floats:
             return self.estimate(lambda tables: np.stack(run_pass(shard, design, tables, ACTIVATIONS)[3:], 1), interval)

@@ -1,7 +1,7 @@
 """Everything about a model that is frozen when it is built, saved with it, and reused for new people."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -156,6 +156,13 @@ class Design:
             "topic_component": np.arange(self.topic_basis.shape[1]),
             "timescale": np.array(DECAY_YEARS),
         }
+
+    def of_diseases(self, chosen: Any) -> "Design":
+        """The design of the diseases at these positions. It gives their hazards, but is no model of people."""
+        kept: dict[str, Any] = {
+            name: tuple(getattr(self, name)[d] for d in chosen) for name in ("diseases", "labels", "single_sex")
+        }
+        return replace(self, **kept, history_only=(), has_death=False, base=self.base[chosen])
 
     def possible_for(self, sex: str) -> Any:
         """(code,): which codes a person of this sex can have. For an unknown sex, "", that is all of them."""

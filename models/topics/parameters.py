@@ -127,6 +127,15 @@ class Layout:
         """A gradient with respect to the tables, as one with respect to z."""
         return np.asarray(self.scale * self.join(pull_back(self.design, of_tables)))
 
+    def of_diseases(self, chosen: Any) -> tuple["Layout", Any]:
+        """The layout of `Design.of_diseases`, and where in this one's z its parameters are."""
+        layout, positions = Layout(self.design.of_diseases(chosen)), {}
+        for name, dims in DIMS.items():
+            pairs = zip(dims, self.shapes[name], strict=True)
+            index = np.ix_(*(chosen if dim in ("disease", "code") else range(size) for dim, size in pairs))
+            positions[name] = self.slices[name].start + np.ravel_multi_index(index, self.shapes[name])
+        return layout, layout.join(positions)
+
     def reorder_topics(self, z: Floats, order: Any) -> Floats:
         """The same model with topic `order[k]` renamed k."""
         parts = self.split(z)

@@ -4,8 +4,10 @@ import xarray as xr
 from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
-from dxtopics.inference.topics import gaussians, laplace, quantities
+from dxtopics.inference.topics import blocks as block_module
+from dxtopics.inference.topics import gaussians, intervals, laplace, quantities, result
 from dxtopics.inference.topics.steps import e_step
+from dxtopics.models.topics.parameters import Layout, logit_hazards, make_tables
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +39,56 @@ def test_the_block_root_covers_every_parameter_and_knows_its_transpose(n_topics)
     root, size = laplace.block_root(fit, laplace.block_sums(fit)), fit.layout.size
     forward = matrix(root.colour, size)
     assert matrix(root.pull_back, size) == pytest.approx(forward.T, abs=1e-6)
+    assert root.colour(np.eye(size)) == pytest.approx(forward, abs=1e-6)
     spreads = np.linalg.svd(forward, compute_uv=False)
     assert spreads.min() > 0.01
     assert spreads.max() < 1 + 1e-5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_block_is_the_sum_of_outer_products_of_slopes(seed):
+    design, rng = awkward_model(seed, 1 + seed)[0].design, np.random.default_rng(seed)
+    layout, n_topics = Layout(design), design.n_topics
+    own, shared = block_module._block_positions(layout)
+    n_strata = layout.shapes["stratum_effect"][0]
+    cases, (sure, evidence) = rng.random((design.grid.count, n_topics)), rng.random((2, n_topics))
+    mean, variance = rng.random((2, n_strata))
+
+    zero, *moved = (
+        make_tables(design, layout.split(values))
+        for values in (np.zeros(layout.size), *np.eye(layout.size)[[*own[0], *shared]])
+    )
+    by_stratum = np.array([each.stratum[:, 0] for each in moved])
+    by_hazard = np.array([(logit_hazards(design, each) - logit_hazards(design, zero))[0] for each in moved])
+    by_evidence = np.array([each.evidence[0] for each in moved])
+    expected = by_evidence @ np.diag(evidence) @ by_evidence.T
+    for slopes, count in zip(by_hazard.swapaxes(0, 1), cases, strict=True):
+        unsure, offset = count * (1 - sure), by_stratum @ mean
+        expected += slopes @ (np.diag(count * sure) + np.outer(unsure, unsure) / unsure.sum()) @ slopes.T
+        expected += np.outer(offset, slopes @ count) + np.outer(slopes @ count, offset)
+        expected += count.sum() * (np.outer(offset, offset) + by_stratum @ np.diag(variance) @ by_stratum.T)
+    found = block_module.DiseaseInformation(layout)(cases, sure, evidence, mean, variance)
+    assert found == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_bounds_are_the_quantiles_of_the_draws(seed):
+    rng = np.random.default_rng(seed)
+    draws, interval = rng.normal(size=(1 + seed**3, 4, 3)), rng.uniform(0.01, 0.99)
+    draws[-1, 0, 0] = np.nan
+    expected = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    found = intervals.with_bounds(draws[0], draws, interval)
+    np.testing.assert_allclose(np.moveaxis(found, -1, 0), [draws[0], *expected])
+
+
+def test_hazards_of_a_few_diseases_at_a_time_are_those_of_all_at_once(monkeypatch):
+    fit = dx.fit(awkward_model(0)[0], restarts=0)
+    whole = fit.estimate(lambda tables: quantities.hazards(fit.design, tables), 0.8)
+    monkeypatch.setattr(result, "CELLS_AT_ONCE", whole.size * 200)
+    np.testing.assert_allclose(fit.hazards(0.8), whole, rtol=1e-12)
+    chosen = [3, 0, 3]
+    some = fit.estimate(lambda tables: quantities.hazards(fit.design.of_diseases(chosen), tables), 0.8, chosen)
+    np.testing.assert_allclose(some, whole[:, chosen], rtol=1e-12)
 
 
 def test_blocks_are_near_the_whole_hessian_with_one_topic(model):
@@ -102,7 +151,7 @@ def test_a_large_model_gets_blocks_whose_draws_expect_the_observed_cases():
 
 
 def test_a_model_too_large_for_intervals_still_saves(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(gaussians, "MAX_CELLS", 10)
+    monkeypatch.setattr(block_module, "MAX_CELLS", 10)
     monkeypatch.setattr(laplace, "MOST_PARAMETERS", 10)
     fit = dx.fit(model, restarts=0)
     with pytest.warns(dx.DxtopicsWarning, match="saved without intervals"):
