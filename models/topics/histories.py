@@ -12,12 +12,9 @@ from dxtopics.cohort.cohort import SEXES
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.kernel import covariate_factor, lag, topic_weights
 from dxtopics.models.topics.lanes import Lanes, lanes_for, total, zeros
-from dxtopics.models.topics.parameters import Tables, logit_hazards
+from dxtopics.models.topics.parameters import Tables, bin_rates, logit_hazards
 from dxtopics.models.topics.priors import Floats
 from dxtopics.models.topics.shard import Shard, encode
-
-# Beyond this rate a bin, a diagnosis is certain to machine precision; the cap bounds the number of draws.
-_HIGHEST_RATE = 40.0
 
 
 def new_people(design: Design, count: int, rng: np.random.Generator) -> Cohort:
@@ -116,12 +113,12 @@ def _cohort(
 def draw_events(shard: Shard, design: Design, tables: Tables, rng: np.random.Generator) -> tuple[Any, Any, Floats]:
     """The person, disease and position on the grid of new events, for a shard that holds none."""
     tables = Tables(*map(np.ascontiguousarray, tables))
-    logits = logit_hazards(design, tables).transpose(1, 2, 0)
+    logits = np.ascontiguousarray(logit_hazards(design, tables).transpose(1, 2, 0))
     lanes, death = lanes_for(design.n_topics), len(design.diseases) - 1 if design.has_death else -1
     events = []
     for group, (contrasts, eligible) in enumerate(zip(shard.contrasts, shard.eligible, strict=True)):
-        rates = np.logaddexp(0, logits + contrasts @ tables.stratum).clip(max=_HIGHEST_RATE) * eligible
-        events.append(_draw_group(lanes, tables, np.ascontiguousarray(rates.cumsum(2)), death, shard, group, rng))
+        rates = bin_rates(logits + contrasts @ tables.stratum) * eligible
+        events.append(_draw_group(lanes, tables, rates.cumsum(2), death, shard, group, rng))
     person, disease, position = np.concatenate(events).T
     return person.astype(int), disease.astype(int), position
 

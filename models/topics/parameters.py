@@ -145,3 +145,8 @@ class Layout:
 def logit_hazards(design: Design, tables: Tables) -> Floats:
     """(disease, age, topic): logit β where every stratum contrast is zero."""
     return np.asarray(tables.common[:, :, None] + tables.level[:, None, :] + design.topic_basis @ tables.shape)
+
+
+def bin_rates(logits: Floats) -> Floats:
+    """−log(1 − β). Beyond a logit of 40 a diagnosis is certain to machine precision, so rates stop there."""
+    return np.asarray(np.log1p(np.exp(np.minimum(logits, 40.0))))

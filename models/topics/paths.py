@@ -28,12 +28,10 @@ from dxtopics.models.topics.lanes import (
     total,
     zeros,
 )
-from dxtopics.models.topics.parameters import Tables, logit_hazards
+from dxtopics.models.topics.parameters import Tables, bin_rates, logit_hazards
 from dxtopics.models.topics.priors import Floats
 from dxtopics.models.topics.shard import Shard
 
-# Beyond this logit a diagnosis is certain to machine precision.
-_HIGHEST_LOGIT = 40.0
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -71,14 +69,13 @@ def path_risks(
     is_death = (np.arange(n_diseases) == n_diseases - 1) & design.has_death
     # With diseases ranked by how much they point to a topic, evenly spread draws give evenly spread evidence.
     order = np.ascontiguousarray(np.argsort(-tables.evidence[:n_diseases].T, axis=1, kind="stable"))
-    logits = logit_hazards(design, tables).transpose(1, 2, 0)
+    logits = np.ascontiguousarray(logit_hazards(design, tables).transpose(1, 2, 0))
     lanes, topics = lanes_for(design.n_topics), np.arange(design.n_topics)[:, None]
     risks = np.zeros((len(ends), len(outcomes.diseases) + len(outcomes.endpoints), ends.shape[1]))
     for group, (contrasts, eligible) in enumerate(zip(shard.contrasts, shard.eligible, strict=True)):
         members = slice(*shard.group_start[group : group + 2])
         first, last = int(shard.entry[members].min()), math.ceil(ends[members].max())
-        logit = np.minimum(logits[first:last] + contrasts @ tables.stratum, _HIGHEST_LOGIT)
-        rate = np.log1p(np.exp(logit)) * eligible
+        rate = bin_rates(logits[first:last] + contrasts @ tables.stratum) * eligible
         rates = _Rates(
             first,
             np.ascontiguousarray(outcomes.combine(rate).swapaxes(1, 2)),
