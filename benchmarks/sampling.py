@@ -32,8 +32,8 @@ def first(cohort, people):
     return cohort.take(np.arange(len(cohort))[:people])
 
 
-def planted(people, diseases, clusters):
-    table, diagnoses, _ = make_cohort(people, diseases, clusters, seed=0)
+def planted(people, diseases, clusters, seed):
+    table, diagnoses, _ = make_cohort(people, diseases, clusters, seed)
     return dx.read_cohort(diagnoses, people=table)
 
 
@@ -129,7 +129,7 @@ def run_methods(args):
 
 def run_advi(args):
     people = args.people or 100_000
-    cohort = planted(people + 5000, args.diseases, args.topics - 1)
+    cohort = planted(people + 5000, args.diseases, args.topics - 1, args.seed)
     model, test = (
         dx.TopicModel(cohort.take(np.arange(people)), args.topics),
         cohort.take(np.arange(people, len(cohort))),
@@ -151,7 +151,7 @@ def run_priors(args):
         ("NAFLD", dx.nafld(), nafld_model),
         (
             "planted",
-            planted(args.people or 10_000, 100, 8),
+            planted(args.people or 10_000, 100, 8, args.seed),
             lambda train, **options: dx.TopicModel(train, 9, **options),
         ),
     ):
