@@ -3,12 +3,17 @@
 import argparse
 import statistics
 import tempfile
+import warnings
 from pathlib import Path
+from unittest import mock
 
 from dense import dense_fit_seconds
 from measuring import isolated, timed, write_cohort
 
 import dxtopics as dx
+from dxtopics.inference.topics.alignment import agreement
+from dxtopics.inference.topics.ascent import Ascent
+from dxtopics.inference.topics.em import TOLERANCE
 
 DISEASES, CLUSTERS, TOPICS, HELD_OUT = 348, 20, 21, 5000
 
@@ -25,8 +30,6 @@ def speed(folder: str, repeats: int) -> float:
 
 
 def quality(folder: str) -> dict[str, float]:
-    from dxtopics.inference.topics.em import TOLERANCE
-
     train, test = split(folder)
     model = dx.TopicModel(train, TOPICS)
     default, tight = dx.fit(model), dx.fit(model, tolerance=TOLERANCE / 100)
@@ -39,11 +42,34 @@ def quality(folder: str) -> dict[str, float]:
     }
 
 
+def resumed(folder: str) -> list[str]:
+    """Fits interrupted at several steps and then continued, beside one that ran through."""
+    warnings.simplefilter("ignore", dx.DxtopicsWarning)
+    train, test = split(folder)
+    model, step, lines = dx.TopicModel(train, TOPICS), Ascent.step, []
+    whole = dx.fit(model, tolerance=TOLERANCE / 100)
+    for stop in (3, 11, 19, 27, 35):
+
+        def interrupted(ascent: Ascent, stop: int = stop) -> bool:
+            if ascent.iterations == stop:
+                raise KeyboardInterrupt
+            return step(ascent)
+
+        with mock.patch.object(Ascent, "step", interrupted):
+            stopped = dx.fit(model)
+        fit = dx.fit(model, start=stopped, tolerance=TOLERANCE / 100)
+        gap = float((fit.log_likelihood(test) - whole.log_likelihood(test)).sum()) / len(test.diagnoses)
+        same = agreement(whole.topic_cases(), fit.topic_cases())
+        lines.append(f"  stopped at step {stop}: {same:.1%} of diagnoses get the same topic; held out {gap:+.5f}")
+    return lines
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, nargs="+", default=[10_000, 400_000])
     parser.add_argument("--seeds", type=int, nargs="+", default=[11])
     parser.add_argument("--quality", action="store_true", help="also fit with a tolerance 100 times tighter")
+    parser.add_argument("--interrupt", action="store_true", help="also stop fits midway, and continue them")
     args = parser.parse_args()
     for people in args.people:
         for seed in args.seeds:
@@ -58,3 +84,5 @@ if __name__ == "__main__":
                     print(
                         "  nats a diagnosis:", "; ".join(f"{name} {value:.5f}" for name, value in figures), flush=True
                     )
+                if args.interrupt:
+                    print(*isolated(resumed, folder)[0], sep="\n", flush=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from dxtopics.inference.topics.checkpoint import Checkpoint
 from dxtopics.inference.topics.curvature import Curvature
 from dxtopics.inference.topics.scales import update_scales
 from dxtopics.inference.topics.steps import Acceleration, Point, climb, e_step, m_step
@@ -31,6 +32,7 @@ class Ascent:
 
     Attributes:
         trace: The log posterior after each step since the scales last changed.
+        checkpoint: The state when they did.
     """
 
     def __init__(
@@ -42,6 +44,14 @@ class Ascent:
         self.trace = [self.point.log_posterior]
         self.iterations = 0
         self.converged = False
+        self.checkpoint = Checkpoint(layout, z)
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Take up the rest of the checkpoint at whose point this run began."""
+        self.checkpoint, self.iterations = checkpoint, checkpoint.iterations
+        if self.acceleration:
+            for step, change in checkpoint.memory:
+                self.acceleration.remember(step, change)
 
     @property
     def layout(self) -> Layout:
@@ -88,7 +98,7 @@ class Ascent:
 
         A run that starts from another fit is `settled` already.
         """
-        for _ in range(_SCALE_ROUNDS if names else 0):
+        while names and self.checkpoint.rounds < _SCALE_ROUNDS:
             for _ in range(_WINDOW):
                 self.step()
             old, point = self.layout, self.counted()
@@ -99,8 +109,10 @@ class Ascent:
             if self.acceleration:
                 self.acceleration.rescale(ratio)
             small = (abs(new.scales[name] - old.scales[name]) < 0.02 + 0.04 * new.scales[name] for name in names)
-            if all(small) and (settled or self.iterations >= 4 * _WINDOW):
-                return
+            is_last = all(small) and (settled or self.iterations >= 4 * _WINDOW)
+            rounds = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1
+            memory = tuple(each[:2] for each in self.acceleration.steps) if self.acceleration else ()
+            self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, memory)
 
     def counted(self) -> Point:
         """The current point, with its expected counts."""

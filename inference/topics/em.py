@@ -10,13 +10,13 @@ import xarray as xr
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.alignment import agreement
 from dxtopics.inference.topics.ascent import Ascent
+from dxtopics.inference.topics.checkpoint import Checkpoint
 from dxtopics.inference.topics.model import TopicModel
 from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.result import Fit, assemble
 from dxtopics.inference.topics.start import Starts, continued_start
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.parts import Parts
-from dxtopics.models.topics.priors import Floats
 from dxtopics.models.topics.shard import Shard
 
 TOLERANCE = 3e-4
@@ -48,9 +48,13 @@ def fit_em(
     """The posterior mode. See `fit` for the options."""
     if not tolerance > 0 or max_iterations < 1 or (restarts or 0) < 0:
         raise DxtopicsError("tolerance and max_iterations must be positive, and restarts cannot be negative.")
+    if start is not None and not isinstance(start, Fit):
+        raise DxtopicsError(f"start= takes an earlier fit, not a {type(start).__name__}.")
     if restarts is None:
         cheap = 1 < model.design.n_topics < _CHEAP_PASS / model.crude.observed.sum()
-        restarts = _DEFAULT_RESTARTS if cheap and start is None and accelerate else 0
+        restarts = (
+            _DEFAULT_RESTARTS if cheap and accelerate and (start is None or _was_interrupted(start, model)) else 0
+        )
     settings = _Settings(tolerance * max(model.crude.cases.sum(), 1), max_iterations, accelerate)
     with progress_bar(progress) as advance:
         search = _Search(model if client is None else model.on(client), settings, advance)
@@ -64,6 +68,12 @@ def fit_em(
     # The fit outlives the client, so it keeps the people where the caller had them.
     result.model = model.with_design(result.design)
     return result
+
+
+def _was_interrupted(earlier: Fit, model: TopicModel) -> bool:
+    """Whether it is an interrupted fit to the model's own people."""
+    attrs = earlier.idata.attrs
+    return bool(attrs.get("interrupted") and attrs["cohort_digest"] == model.survey.digest)
 
 
 def _every(shard: Shard, step: int) -> Shard:
@@ -86,39 +96,52 @@ class _Search:
         layout = Layout(replace(model.design, priors=model.design.priors.fixed()))
         learned, starts = model.design.priors.learned, Starts(model.shards, layout.design, seed)
         if start is None:
-            first = self._warm_up(layout, starts.draw(layout), learned)
+            first = self._warm_up(Checkpoint(layout, starts.draw(layout)), learned)
         else:
-            first = self._begin(model.shards, *continued_start(model, start))
+            first = self._continue(start, learned)
+            if restarts and _was_interrupted(start, model):
+                # The interrupted fit has had the first start.
+                starts.draw(layout)
         if start is None or not start.idata.attrs.get("scales_frozen", 1):
             self.stage = "choosing prior scales"
             first.learn_scales(learned, settled=self.thinning > 1)
         self.stage, self.scales_frozen = "climbing", True
         first.converge(nats, max_iterations)
         for number in range(restarts):
-            ascent = self._warm_up(first.layout, starts.draw(first.layout), ())
+            ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout)), ())
             self.stage = f"restart {number + 1} of {restarts}"
             ascent.converge(nats, max_iterations)
 
-    def _begin(self, shards: Parts, layout: Layout, z: Floats) -> Ascent:
+    def _continue(self, earlier: Fit, learned: tuple[str, ...]) -> Ascent:
+        origin = Checkpoint(*continued_start(self.model, earlier))
+        if "checkpoint" in earlier.idata and _was_interrupted(earlier, self.model):
+            group = earlier.idata["checkpoint"].to_dataset()
+            origin = Checkpoint.from_group(group, self.model.design)
+            if group.attrs["warming_up"]:
+                return self._warm_up(origin, learned)
+        return self._begin(self.model.shards, origin)
+
+    def _begin(self, shards: Parts, origin: Checkpoint) -> Ascent:
         def report() -> None:
             self.advance(f"EM, {self.stage}: step {ascent.iterations}, log posterior {ascent.point.log_posterior:,.1f}")
 
-        ascent = Ascent(shards, layout, z, self.settings.accelerate, report)
+        ascent = Ascent(shards, origin.layout, origin.z, self.settings.accelerate, report)
+        ascent.resume(origin)
         self.ascents.append(ascent)
         return ascent
 
-    def _warm_up(self, layout: Layout, z: Floats, learned: tuple[str, ...]) -> Ascent:
+    def _warm_up(self, origin: Checkpoint, learned: tuple[str, ...]) -> Ascent:
         """An ascent on everyone, begun where an ascent on some of them ends."""
         if (step := self.thinning) > 1:
             self.stage = f"warming up on one person in {step}"
-            warm = self._begin(self.model.shards.map(_every, step), layout, z)
+            warm = self._begin(self.model.shards.map(_every, step), origin)
             warm.learn_scales(learned)
             most = min(_WARM_PASSES * step, self.settings.max_iterations)
             warm.converge(TOLERANCE * self.model.crude.cases.sum() / step, most)
-            ascent = self._begin(self.model.shards, warm.layout, warm.point.z)
+            ascent = self._begin(self.model.shards, Checkpoint(warm.layout, warm.point.z))
             self.ascents.remove(warm)
             return ascent
-        return self._begin(self.model.shards, layout, z)
+        return self._begin(self.model.shards, origin)
 
     def result(self, seed: int, tolerance: float) -> Fit:
         whole = [ascent for ascent in self.ascents if ascent.shards is self.model.shards] or self.ascents
@@ -133,6 +156,9 @@ class _Search:
                 "start_agreement": ("start", [agreement(reference, each) for each in cases]),
             }
         )
+        groups = {"em": history}
+        if not self.scales_frozen:
+            groups["checkpoint"] = best.checkpoint.to_group(warming_up=best.shards is not self.model.shards)
         converged = best.converged and not self.interrupted
         if not converged:
             cause = "was interrupted" if self.interrupted else f"used all {self.settings.max_iterations} iterations"
@@ -147,9 +173,10 @@ class _Search:
             z[None, None],
             method="em",
             converged=converged,
-            groups={"em": history},
+            groups=groups,
             seed=seed,
             tolerance=tolerance,
             iterations=best.iterations,
             scales_frozen=int(self.scales_frozen),
+            interrupted=int(self.interrupted),
         )

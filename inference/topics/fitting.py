@@ -36,7 +36,8 @@ def fit(
     Options of EM:
         tolerance: Stop when the log posterior is estimated to be within this many nats a diagnosis of its peak.
         max_iterations: Give up, and report no convergence, after this many steps at the final prior scales.
-        restarts: How many more starts to try. By default 3 for a small model and none for a large one.
+        restarts: How many more starts to try. By default 3 for a small model, and none for a large one or after a
+            finished `start`.
         accelerate: False takes plain E and M steps.
         start: An earlier fit to continue from. An interrupted fit keeps its best point for this.
         client: A Dask client, whose workers then hold the people and make the passes.

@@ -18,7 +18,7 @@ from dxtopics.models.topics.priors import Priors
 FORMAT, FORMAT_VERSION = "dxtopics fit", 1
 _REQUIRED = ("posterior", "parameters", "aggregates")
 # Any other group, such as one that a user added, may describe people.
-_SAVED = (*_REQUIRED, "em", "advi", "sample_stats", "laplace", "hyperparameters")
+_SAVED = (*_REQUIRED, "em", "checkpoint", "advi", "sample_stats", "laplace", "hyperparameters")
 _ARRAYS = {"base": ("disease",), "age_basis": ("age", "age_component"), "topic_basis": ("age", "topic_component")}
 
 

@@ -35,9 +35,7 @@ def check_draws_fit(model: TopicModel, draws: int) -> None:
 
 def find_mode(model: TopicModel, start: Fit | None, seed: int, progress: bool | None) -> Fit:
     """The EM fit whose scales, labels and mode a sampler takes over: `start` itself if it is one of this very model."""
-    if start is not None and not isinstance(start, Fit):
-        raise DxtopicsError(f"start= takes an earlier fit, not a {type(start).__name__}.")
-    if start is not None and start.method == "em" and start.converged and _is_of(start, model):
+    if isinstance(start, Fit) and start.method == "em" and start.converged and _is_of(start, model):
         return start
     return fit_em(model, seed=seed, start=start, progress=progress)
 

@@ -109,9 +109,7 @@ def test_the_same_seed_gives_the_same_fit_and_restarts_agree(model):
     assert first.topics()["diagnoses"].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize("steps", [2, 12, 33])
-def test_an_interrupted_fit_keeps_its_best_point_and_continues_to_the_same_optimum(model, steps, monkeypatch, tmp_path):
-    whole = dx.fit(model, restarts=0, tolerance=1e-5)
+def interrupted_fit(model, steps, monkeypatch, **options):
     climb, calls = ascent.climb, iter(range(steps))
 
     def interrupted(*arguments):
@@ -121,13 +119,39 @@ def test_an_interrupted_fit_keeps_its_best_point_and_continues_to_the_same_optim
 
     with monkeypatch.context() as patch, pytest.warns(dx.DxtopicsWarning, match="interrupted"):
         patch.setattr(ascent, "climb", interrupted)
-        stopped = dx.fit(model, restarts=0, tolerance=1e-5)
+        return dx.fit(model, **options)
+
+
+@pytest.mark.parametrize(("steps", "thinning"), [(2, 1), (12, 1), (33, 1), (0, 4), (8, 4), (35, 4), (50, 4)])
+def test_an_interrupted_fit_continues_to_the_same_optimum(model, steps, thinning, monkeypatch, tmp_path):
+    monkeypatch.setattr(em, "_WARM_DIAGNOSES", model.crude.cases.sum() // thinning)
+    whole = dx.fit(model, restarts=0, tolerance=1e-6)
+    stopped = interrupted_fit(model, steps, monkeypatch, restarts=0, tolerance=1e-6)
     assert not stopped.converged
     stopped.save(tmp_path / "stopped.nc")
-    resumed = dx.fit(model, start=dx.load(tmp_path / "stopped.nc"), tolerance=1e-5)
-    assert resumed.converged
+    resumed = dx.fit(model, start=dx.load(tmp_path / "stopped.nc"), restarts=0, tolerance=1e-6)
+    assert resumed.converged and "checkpoint" not in resumed.idata
+    assert resumed.layout.scales == pytest.approx(whole.layout.scales, rel=1e-8)
     assert abs(resumed.loadings() - whole.loadings()).max() < 0.02
-    assert abs((resumed.log_likelihood() - whole.log_likelihood()).sum()) < 0.001 * model.crude.cases.sum()
+    if "checkpoint" in stopped.idata:
+        # It is the very same path, until rounding errors grow.
+        paths = (each.idata["em"]["log_posterior"][:20] for each in (resumed, whole))
+        np.testing.assert_allclose(*paths, rtol=0, atol=1e-7)
+    assert abs(peak(resumed) - peak(whole)) < 1e-5 * model.crude.cases.sum()
+
+
+def test_an_interrupted_fit_makes_the_restarts_that_it_would_have_made(model, monkeypatch):
+    whole, resumed = dx.fit(model), dx.fit(model, start=interrupted_fit(model, 7, monkeypatch))
+    assert whole.idata["em"].sizes["start"] == 4
+    np.testing.assert_allclose(*(each.idata["em"]["start_log_posterior"] for each in (whole, resumed)), rtol=1e-9)
+    assert dx.fit(model, start=whole).idata["em"].sizes["start"] == 1
+
+
+def test_an_interrupted_fit_starts_other_people_from_its_best_point(model, monkeypatch):
+    stopped = interrupted_fit(model, 4, monkeypatch)
+    others = dx.TopicModel.from_design(model.cohort.take(range(500)), model.design)
+    begun = interrupted_fit(others, 0, monkeypatch, start=stopped)
+    np.testing.assert_allclose(begun.aligned_to(stopped).hazards(), stopped.hazards())
 
 
 def test_start_must_be_a_fit_of_the_same_model(model, fit):
