@@ -4,7 +4,9 @@ import hashlib
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pytensor.tensor as pt
@@ -111,11 +113,26 @@ class PythonOp(Op):
     """An Op that calls back into Python under every backend. Graphs that hold one are never cached on disk."""
 
 
+_python_ops: WeakValueDictionary[int, PythonOp] = WeakValueDictionary()
+
+
+class _Handle:
+    """Stands for an Op in compiled code. numba would pickle the Op into it, people and all, to copy at every call."""
+
+    def __init__(self, op: PythonOp) -> None:
+        self.key = id(op)
+        _python_ops[self.key] = op
+
+    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
+        _python_ops[self.key].perform(node, inputs, output_storage)
+
+
 @dispatch.numba_funcify.register(PythonOp)
 def _call_python(op: PythonOp, node: Any, **_: Any) -> Any:
+    bare_node = SimpleNamespace(outputs=[output.type() for output in node.outputs])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Numba will use object mode")
-        return dispatch.generate_fallback_impl(op, node)
+        return dispatch.generate_fallback_impl(_Handle(op), bare_node)
 
 
 class DrawHistories(PythonOp):

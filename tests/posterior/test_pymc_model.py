@@ -1,5 +1,6 @@
 import itertools
 import math
+import threading
 
 import numpy as np
 import pymc as pm
@@ -7,7 +8,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.traversal import ancestors
 from sampling import dense_model
 from scipy import stats
@@ -161,6 +162,24 @@ def test_another_lengthscale_gives_that_gaussian_process():
     root = np.array([curve(unit) for unit in np.eye(design.age_basis.shape[1])]) / design.priors.age_trend
     ages = design.grid.ages
     assert np.abs(root.T @ root - np.exp(-0.5 * ((ages[:, None] - ages) / 25) ** 2)).max() < 0.05
+
+
+def test_compiled_code_calls_a_python_op_without_copying_it():
+    class Counting(ops.PythonOp):
+        calls = 0
+
+        def make_node(self, value):
+            return Apply(self, [value], [value.type()])
+
+        def perform(self, node, inputs, output_storage):
+            self.calls += 1
+            output_storage[0][0] = inputs[0] + self.calls
+
+    op, value = Counting(), pt.dvector()
+    op.lock = threading.Lock()  # it cannot be pickled
+    function = pytensor.function([value], op(value), mode="NUMBA")
+    assert [function([1.0]).item() for _ in range(2)] == [2, 3]
+    assert op.calls == 2
 
 
 def test_a_term_can_take_another_prior():
