@@ -16,10 +16,10 @@ def seen_people(cohort: Cohort, digests: Collection[str | None], model: TopicMod
     if cohort_digest(cohort) in digests:
         return np.ones(len(cohort), dtype=bool)
     if model is not None and isinstance(model.source, Cohort):
-        shared = cohort.people["person"].isin(model.source.people["person"]).to_numpy()
-        if shared.any():
+        rows = pd.Index(model.source.people["person"]).get_indexer(cohort.people["person"])
+        if (shared := rows >= 0).any():
             # Unrelated cohorts often share ids such as 1, 2, 3, so it takes the same diagnoses too.
-            trained = model.source.take(model.source.people["person"].isin(cohort.people["person"]).to_numpy())
+            trained = model.source.take(np.sort(rows[shared]))
             ours, theirs = (_new_diagnoses(each) for each in (cohort.take(shared), trained))
             if np.isin(ours, theirs).sum() > len(ours) / 2:
                 return shared

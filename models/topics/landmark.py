@@ -63,9 +63,10 @@ def landmark_ages(people: pd.DataFrame, at_age: AtAge) -> Floats:
 def by_person_id(people: pd.DataFrame, table: Any, what: str) -> Any:
     """A Series or DataFrame in the order of `people`. Its index is person ids, or else that of `people` itself."""
     ids, wanted = table.index.astype(str).str.strip(), pd.Index(people["person"])
+    is_given = ids.unique().get_indexer(wanted) >= 0
     if table.index.name is None and not ids.equals(wanted):
         # Row numbers 0, 1, 2 could pass for the ids 1, 2, 3.
-        could_be_ids = wanted.isin(ids).all()
+        could_be_ids = is_given.all()
         if table.index.equals(people.index) and not could_be_ids:
             return table
         if table.index.equals(people.index) or (isinstance(table.index, pd.RangeIndex) and not could_be_ids):
@@ -75,7 +76,7 @@ def by_person_id(people: pd.DataFrame, table: Any, what: str) -> Any:
             )
     if ids.has_duplicates:
         raise DxtopicsError(f"{what} has more than one value for some people. Give one a person.")
-    if not wanted.isin(ids).any():
+    if not is_given.any():
         raise DxtopicsError(f"{what} must be indexed by person id, but none of its ids is in the cohort.")
     return table.set_axis(ids).reindex(wanted)
 
