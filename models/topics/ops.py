@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -120,7 +121,7 @@ class _Handle:
     """Stands for an Op in compiled code. numba would pickle the Op into it, people and all, to copy at every call."""
 
     def __init__(self, op: PythonOp) -> None:
-        self.key = id(op)
+        self.key = uuid4().int
         _python_ops[self.key] = op
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
