@@ -4,6 +4,7 @@ import argparse
 import pickle
 import statistics
 import tempfile
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -26,7 +27,11 @@ def one_pass(folder: str, topics: int) -> dict[str, float]:
     model = dx.TopicModel(dx.read_cohort(folder), topics)
     design, shards, layout = model.design, model.shards, Layout(model.design)
     tables = layout.tables(0.3 * np.random.default_rng(0).normal(size=layout.size))
-    seconds = [timed(lambda: sums(shards, design, tables))[1] for _ in range(12)]
+    # New threads share one core until the system spreads them.
+    warm = time.perf_counter() + 2
+    while time.perf_counter() < warm:
+        sums(shards, design, tables)
+    seconds = [timed(lambda: sums(shards, design, tables))[1] for _ in range(11)]
     # The two are taken in turn, so that a change in the machine's speed falls on both.
     serial = [
         timed(lambda: [shard_sums(shard, design, tables, False) for shard in shards.items])[1]
@@ -36,7 +41,7 @@ def one_pass(folder: str, topics: int) -> dict[str, float]:
     tracemalloc.start()
     sums(shards, design, tables, with_counts=True)
     return {
-        "seconds": statistics.median(seconds[1:]),
+        "seconds": statistics.median(seconds),
         "gain": statistics.median(serial),
         "MB": (tracemalloc.get_traced_memory()[1] + sum(array.nbytes for shard in shards.items for array in shard))
         / 1e6,

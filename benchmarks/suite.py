@@ -21,7 +21,7 @@ class Shape(NamedTuple):
     people: int
     diseases: int
     topics: int
-    diagnoses: int  # a person
+    diagnoses: int  # a person, with repeats: 78 of 500 diseases make 61 first ones
 
     @property
     def held_out(self) -> int:
@@ -32,7 +32,7 @@ SHAPES = {
     "small": Shape(1_000, 20, 2, 8),
     "usual": Shape(10_000, 348, 21, 8),
     "wide": Shape(30_000, 1_800, 50, 25),
-    "sick": Shape(20_000, 500, 12, 60),
+    "sick": Shape(20_000, 500, 12, 78),
     "million": Shape(1_000_000, 200, 8, 8),
 }
 QUESTION = {"at_age": 60, "horizon": 10}
