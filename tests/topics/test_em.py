@@ -133,6 +133,7 @@ def test_an_interrupted_fit_continues_to_the_same_optimum(model, steps, thinning
     assert resumed.converged and "checkpoint" not in resumed.idata
     assert resumed.layout.scales == pytest.approx(whole.layout.scales, rel=1e-8)
     assert abs(resumed.loadings() - whole.loadings()).max() < 0.02
+    assert abs((resumed.log_likelihood() - whole.log_likelihood()).sum()) < 0.001 * model.crude.cases.sum()
     if "checkpoint" in stopped.idata:
         # It is the very same path, until rounding errors grow.
         paths = (each.idata["em"]["log_posterior"][:20] for each in (resumed, whole))
