@@ -114,11 +114,10 @@ def run_dense(args):
     for name, (fit, seconds) in runs.items():
         sizes, steps = effective_sizes(fit), float(fit.idata["sample_stats"]["n_steps"].mean())
         rates.append(np.array([sizes.min(), np.median(sizes)]) / seconds)
+        least, median = rates[0] / rates[-1]
         print(
             f"{name}: {seconds:.0f} s, {steps:.0f} steps a draw, effective size {sizes.min():.0f} at least and "
-            f"{np.median(sizes):.0f} in the median; dxtopics is {{:.1f}} and {{:.1f}} times as fast".format(
-                *rates[0] / rates[-1]
-            )
+            f"{np.median(sizes):.0f} in the median; dxtopics is {least:.1f} and {median:.1f} times as fast"
         )
 
 

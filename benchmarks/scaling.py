@@ -27,7 +27,7 @@ def one_pass(folder: str, topics: int) -> dict[str, float]:
     model = dx.TopicModel(dx.read_cohort(folder), topics)
     design, shards, layout = model.design, model.shards, Layout(model.design)
     tables = layout.tables(0.3 * np.random.default_rng(0).normal(size=layout.size))
-    # New threads share one core until the system spreads them.
+    # A process's first passes can be much slower than the rest.
     warm = time.perf_counter() + 2
     while time.perf_counter() < warm:
         sums(shards, design, tables)

@@ -9,15 +9,11 @@ from dxtopics.files import check_writable
 
 
 def file_option(text: str) -> Any:
-    return Option("--out", "-o", metavar="FILE", callback=_checked_file, help=text)
+    return Option("--out", "-o", metavar="FILE", callback=check_writable, help=text)
 
 
 def table_option(text: str, *flags: str) -> Any:
     return Option(*flags, metavar="FILE", callback=_checked_table, help=text)
-
-
-def _checked_file(path: Path) -> Path:
-    return check_writable(path)
 
 
 def _checked_table(path: Path | None) -> Path | None:

@@ -109,14 +109,9 @@ def _for_codes(values: Any, n_codes: int, fill: int = 0) -> Any:
     return np.concatenate([values, np.full((n_codes - len(values), *values.shape[1:]), fill)])
 
 
-def _positions(layout: Layout) -> dict[str, Any]:
-    """Where in z each entry of each term is."""
-    return {name: np.arange(at.start, at.stop).reshape(layout.shapes[name]) for name, at in layout.slices.items()}
-
-
 def _block_positions(layout: Layout) -> tuple[Any, Any]:
     """Where in z each code's own terms are, and the shared ones. Terms that a code lacks lie past the end."""
-    at, n_codes = _positions(layout), len(layout.design.codes)
+    at, n_codes = layout.positions, len(layout.design.codes)
     shape = at["topic_age"].reshape(len(at["topic_age"]), -1)
     own = (at["disease_age"], at["affinity"], shape, at["evidence_weight"][:, None], at["stratum_effect"].T)
     shared = np.concatenate([at["age_trend"], at["topic_level"], at["carryover"]])
@@ -179,7 +174,7 @@ class DiseaseInformation:
 
 def _activation_root(layout: Layout, sums: dict[str, Floats]) -> tuple[Any, Any]:
     """The positions of the parameters that only Θ uses, and their root: a block for each topic, and one for decay."""
-    design, scales, at = layout.design, layout.scales, _positions(layout)
+    design, scales, at = layout.design, layout.scales, layout.positions
     curves = np.column_stack(
         [np.full(design.grid.count, scales["baseline"]), scales["baseline_age"] * design.age_basis]
     )

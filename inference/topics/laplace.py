@@ -84,6 +84,7 @@ def _draws(fit: "Fit", root: Root, centre: Floats) -> Floats:
 
 def _rates(fit: "Fit", z: Floats, time: Floats) -> Floats:
     """(disease, age, topic): the cases expected from `time` (age, topic) in each topic, were everyone at risk."""
+    # NumPy vectorises exp, and SciPy does not vectorise expit.
     return np.asarray(time / (1 + np.exp(-logit_hazards(fit.design, fit.layout.tables(z)))) + 1e-300)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dxtopics.cohort.cohort import SEXES
+from dxtopics.models.topics.age_and_sex import possible_by_sex
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.kernel import Counts
 from dxtopics.models.topics.likelihood import sums
@@ -42,8 +42,7 @@ def hazards(design: Design, tables: Tables) -> Floats:
     """β: (topic, disease, age), then sex if the model has it. Other strata stand at their average."""
     odds = np.exp(logit_hazards(design, tables)).transpose(2, 0, 1)
     if has_sex(design):
-        ratios = np.exp(design.strata[0].contrasts[:2] * tables.stratum[0])
-        ratios *= np.array([design.possible_for(sex)[: len(design.diseases)] for sex in SEXES])
+        ratios = np.exp(design.strata[0].contrasts[:2] * tables.stratum[0]) * possible_by_sex(design)[:2]
         odds = np.moveaxis(ratios[:, None, :, None] * np.ascontiguousarray(odds), 0, -1)
     return np.asarray(odds / (1 + odds))
 

@@ -135,6 +135,7 @@ class Fit:
         cells = 2 * n_diseases * design.n_topics * design.grid.count * (DRAWS if interval else 1)
         runs = np.array_split(np.arange(n_diseases), min(4 * cells // CELLS_AT_ONCE + 1, n_diseases))
         if interval:
+            # Making the draws takes the threads itself, so it must come first.
             self.interval_draws(1)
 
         def of_run(run: Any) -> Floats:

@@ -6,6 +6,7 @@ vector. `make_tables` uses operators only, so it serves NumPy arrays and PyTenso
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,13 +128,17 @@ class Layout:
         """A gradient with respect to the tables, as one with respect to z."""
         return np.asarray(self.scale * self.join(pull_back(self.design, of_tables)))
 
+    @cached_property
+    def positions(self) -> dict[str, Any]:
+        """Where in z each entry of each term is."""
+        return self.split(np.arange(self.size))  # type: ignore[arg-type]
+
     def of_diseases(self, chosen: Any) -> tuple["Layout", Any]:
         """The layout of `Design.of_diseases`, and where in this one's z its parameters are."""
-        layout, positions = Layout(self.design.of_diseases(chosen)), {}
+        layout, positions = Layout(self.design.of_diseases(chosen)), dict(self.positions)
         for name, dims in DIMS.items():
-            pairs = zip(dims, self.shapes[name], strict=True)
-            index = np.ix_(*(chosen if dim in ("disease", "code") else range(size) for dim, size in pairs))
-            positions[name] = self.slices[name].start + np.ravel_multi_index(index, self.shapes[name])
+            for dim in {"disease", "code"}.intersection(dims):
+                positions[name] = positions[name].take(chosen, axis=dims.index(dim))
         return layout, layout.join(positions)
 
     def reorder_topics(self, z: Floats, order: Any) -> Floats:
