@@ -11,9 +11,9 @@ from dense import dense_fit_seconds
 from measuring import isolated, timed, write_cohort
 
 import dxtopics as dx
-from dxtopics.inference.topics.alignment import agreement
-from dxtopics.inference.topics.ascent import Ascent
-from dxtopics.inference.topics.em import TOLERANCE
+from dxtopics.inference.topics.em.ascent import Ascent
+from dxtopics.inference.topics.em.search import TOLERANCE
+from dxtopics.inference.topics.results.alignment import agreement
 
 DISEASES, CLUSTERS, TOPICS, HELD_OUT = 348, 20, 21, 5000
 

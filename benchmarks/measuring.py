@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import planted
+from cohorts import make_cohort
 
 
 def write_cohort(folder: Path, people: int, diseases: int, clusters: int, seed: int, per_person: float = 8) -> Path:
     """A planted cohort as a folder that `read_cohort` reads."""
     folder.mkdir(parents=True)
-    table, diagnoses, _ = planted.make_cohort(people, diseases, clusters, seed, per_person)
+    table, diagnoses, _ = make_cohort(people, diseases, clusters, seed, per_person)
     table.to_parquet(folder / "people.parquet")
     diagnoses.to_parquet(folder / "diagnoses.parquet")
     return folder

@@ -7,9 +7,9 @@ import tempfile
 import tracemalloc
 from pathlib import Path
 
+from cohorts import make_cohort
 from dense import dense_fit_seconds
 from measuring import timed_with_processor
-from planted import make_cohort
 
 import dxtopics as dx
 

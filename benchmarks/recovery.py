@@ -2,7 +2,7 @@
 
 import argparse
 
-from planted import make_cohort
+from cohorts import make_cohort
 from sklearn.metrics import adjusted_rand_score
 
 import dxtopics as dx

@@ -11,23 +11,23 @@ from .evaluation.result import Evaluation as Evaluation
 from .inference.networks.brute_force import BruteForce as BruteForce
 from .inference.networks.junction_tree import JunctionTree as JunctionTree
 from .inference.networks.message_passing import MessagePassing as MessagePassing
-from .inference.topics.comparison import choose_topics as choose_topics
-from .inference.topics.comparison import compare as compare
+from .inference.topics.comparing.comparison import choose_topics as choose_topics
+from .inference.topics.comparing.comparison import compare as compare
+from .inference.topics.comparing.methods import compare_methods as compare_methods
+from .inference.topics.comparing.predictive import predictive_checks as predictive_checks
+from .inference.topics.em.draft import source_em as source_em
+from .inference.topics.fit import Fit as Fit
+from .inference.topics.fit import load as load
 from .inference.topics.fitting import fit as fit
-from .inference.topics.listings import source_em as source_em
-from .inference.topics.model import TopicModel as TopicModel
-from .inference.topics.own_draws import from_pymc as from_pymc
-from .inference.topics.predictive import predictive_checks as predictive_checks
-from .inference.topics.result import Fit as Fit
-from .inference.topics.result import load as load
-from .inference.topics.side_by_side import compare_methods as compare_methods
-from .inference.topics.simulation import simulate as simulate
-from .models.networks.files import read_network as read_network
+from .inference.topics.sampling.from_pymc import from_pymc as from_pymc
+from .inference.topics.studies.simulation import simulate as simulate
+from .models.networks.formats.files import read_network as read_network
 from .models.networks.network import Network as Network
 from .models.networks.network import chest_clinic as chest_clinic
 from .models.networks.table import Table as Table
+from .models.topics.model import TopicModel as TopicModel
 from .models.topics.priors import Priors as Priors
-from .network_plots import plot_network as plot_network
+from .plots.networks import plot_network as plot_network
 from .reporting.page import report as report
 
 __version__: str

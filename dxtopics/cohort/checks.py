@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from dxtopics.cohort.cohort import Cohort
-from dxtopics.cohort.dates import DAYS_PER_YEAR, Floats
 from dxtopics.cohort.report import END_IS_LAST_RECORD, ENDS_AT_LAST_RECORD
+from dxtopics.cohort.tables.dates import DAYS_PER_YEAR, Floats
 
 # A Gompertz death rate below that of any general population: 2 in 1,000 a year at 60, and 13 in 1,000 at 80.
 _LOW_RATE, _RATE_GROWTH = 1e-5, 0.09

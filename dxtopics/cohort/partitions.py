@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dxtopics.cohort.cohort import Cohort
-from dxtopics.cohort.diagnoses import NOT_A_MEMBER
+from dxtopics.cohort.pipeline.diagnoses import NOT_A_MEMBER
 from dxtopics.cohort.reading import read_cohort
 from dxtopics.errors import DxtopicsError
 

@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from dxtopics.cohort import limits, ukb
-from dxtopics.cohort.cells import Rows
+from dxtopics.cohort import limits
 from dxtopics.cohort.cohort import Cohort
-from dxtopics.cohort.long_tables import read_long_tables
-from dxtopics.cohort.meds import is_meds, read_meds
-from dxtopics.cohort.omop import is_omop, read_omop
+from dxtopics.cohort.formats import ukb
+from dxtopics.cohort.formats.long_tables import read_long_tables
+from dxtopics.cohort.formats.meds import is_meds, read_meds
+from dxtopics.cohort.formats.omop import is_omop, read_omop
 from dxtopics.cohort.options import Moment, Options, Source, as_list, header_key
-from dxtopics.cohort.sources import find_table, open_table
+from dxtopics.cohort.tables.cells import Rows
+from dxtopics.cohort.tables.sources import find_table, open_table
 from dxtopics.errors import DxtopicsError
 
 type CodeMapSource = Source | Mapping[str, str | Iterable[str]]

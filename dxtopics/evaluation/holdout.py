@@ -19,17 +19,17 @@ from dxtopics.evaluation.metrics import FollowUp
 from dxtopics.evaluation.outside_scores import align_score
 from dxtopics.evaluation.result import BASELINE, MODEL, Evaluation
 from dxtopics.evaluation.scoring import Means, Row, Scored, Scorer
-from dxtopics.inference.topics.intervals import check_interval
-from dxtopics.inference.topics.overlap import seen_people
-from dxtopics.inference.topics.prediction import Mapper, Predictor
-from dxtopics.inference.topics.replication import warn_never_recorded
-from dxtopics.inference.topics.result import Fit
-from dxtopics.models.topics import landmark
+from dxtopics.inference.topics.checks.overlap import seen_people
+from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.results.intervals import check_interval
+from dxtopics.inference.topics.risks.prediction import Mapper, Predictor
+from dxtopics.inference.topics.studies.replication import warn_never_recorded
 from dxtopics.models.topics.age_and_sex import baseline_risks, possible_by_sex
+from dxtopics.models.topics.compiled.paths import Outcomes
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.landmark import SAME_AGE, AtAge, Endpoints
-from dxtopics.models.topics.parts import in_threads, thread_count
-from dxtopics.models.topics.paths import Outcomes
+from dxtopics.models.topics.people import landmark
+from dxtopics.models.topics.people.landmark import SAME_AGE, AtAge, Endpoints
+from dxtopics.models.topics.people.parts import in_threads, thread_count
 from dxtopics.models.topics.priors import Floats
 
 # More risks than this are not held together: the paths are simulated again for each batch of outcomes.

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.landmark import by_person_id
+from dxtopics.models.topics.people.landmark import by_person_id
 from dxtopics.models.topics.priors import Floats
 
 

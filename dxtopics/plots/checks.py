@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.comparison import TopicChoice
-from dxtopics.inference.topics.predictive import PredictiveChecks
+from dxtopics.inference.topics.comparing.comparison import TopicChoice
+from dxtopics.inference.topics.comparing.predictive import PredictiveChecks
 from dxtopics.plots import style
 
 _AXES = {

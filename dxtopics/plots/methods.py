@@ -6,11 +6,11 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics import quantities
-from dxtopics.inference.topics.assembly import FEWEST_PEOPLE
-from dxtopics.inference.topics.result import Fit
-from dxtopics.inference.topics.side_by_side import MethodComparison
-from dxtopics.models.topics.landmark import disease_positions
+from dxtopics.inference.topics.comparing.methods import MethodComparison
+from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.results import quantities
+from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
+from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.plots import style
 
 # Each method differs in its dashes and marker as well as its colour.

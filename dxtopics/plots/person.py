@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from dxtopics.cohort import Cohort
-from dxtopics.inference.topics.explanation import one_person
-from dxtopics.inference.topics.result import Fit
-from dxtopics.models.topics.landmark import SAME_AGE, AtAge, Endpoints, check_horizons
+from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.risks.explanation import one_person
+from dxtopics.models.topics.people.landmark import SAME_AGE, AtAge, Endpoints, check_horizons
 from dxtopics.plots import style
 from dxtopics.plots.topics import topic_names
 

@@ -12,10 +12,10 @@ from scipy.special import expit
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics import quantities
-from dxtopics.inference.topics.result import Fit
-from dxtopics.models.topics.landmark import disease_positions
+from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.results import quantities
 from dxtopics.models.topics.parameters import Tables, logit_hazards
+from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.models.topics.priors import Floats
 from dxtopics.plots import style
 

@@ -16,10 +16,10 @@ from dxtopics.errors import DxtopicsError
 from dxtopics.evaluation.holdout import evaluate, was_trained_on
 from dxtopics.evaluation.result import BASELINE, MODEL, with_interval
 from dxtopics.files import check_writable, replaced_atomically
-from dxtopics.inference.topics.result import Fit
-from dxtopics.models.topics import landmark
+from dxtopics.inference.topics.fit import Fit
 from dxtopics.models.topics.age_and_sex import SEX_LEVELS
-from dxtopics.models.topics.landmark import AtAge
+from dxtopics.models.topics.people import landmark
+from dxtopics.models.topics.people.landmark import AtAge
 from dxtopics.plots.topics import leading, most_telling, topic_names
 from dxtopics.reporting.disclosure import HIDDEN, Disclosure
 from dxtopics.reporting.figures import picture

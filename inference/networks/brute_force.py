@@ -13,8 +13,8 @@ from dxtopics.models.networks.network import Network
 from dxtopics.models.networks.table import Flags, Floats, Table, checked_shape, table_of
 
 if TYPE_CHECKING:
+    from dxtopics.inference.networks.compiled.elimination import Ints
     from dxtopics.models.networks.cases import Codes
-    from dxtopics.models.networks.elimination import Ints
 
 
 class BruteForce(Engine):

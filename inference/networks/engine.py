@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+    from dxtopics.inference.networks.compiled.elimination import Ints
     from dxtopics.inference.networks.credible import Answer
     from dxtopics.inference.networks.message_passing import MessagePassing
     from dxtopics.models.networks.cases import Cases, Codes
-    from dxtopics.models.networks.elimination import Ints
 
 type Nodes = str | Iterable[str]
 

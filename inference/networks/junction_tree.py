@@ -11,16 +11,16 @@ import numba
 import numpy as np
 
 from dxtopics.errors import DxtopicsError
+from dxtopics.inference.networks.compiled.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior, TooLargeError
+from dxtopics.inference.networks.compiled.elimination import Ints
 from dxtopics.inference.networks.engine import Engine
-from dxtopics.models.networks.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior, TooLargeError
-from dxtopics.models.networks.elimination import Ints
 from dxtopics.models.networks.evidence import Evidence
 from dxtopics.models.networks.network import Network
 from dxtopics.models.networks.table import Flags, Floats, Table, table_of, views_of
 
 if TYPE_CHECKING:
+    from dxtopics.inference.networks.clique_tree import CliqueTree
     from dxtopics.models.networks.cases import Codes
-    from dxtopics.models.networks.clique_tree import CliqueTree
 
 # `observe` must propagate to check the evidence. Up to this size it finds every marginal on the way.
 _EAGER_ENTRIES = 3e7
@@ -47,7 +47,7 @@ class JunctionTree(Engine):
     @property
     def tree(self) -> CliqueTree:
         """The whole network's moral graph, triangulation and junction tree."""
-        from dxtopics.models.networks.clique_tree import CliqueTree
+        from dxtopics.inference.networks.clique_tree import CliqueTree
 
         return CliqueTree(self.network._tables.values())
 

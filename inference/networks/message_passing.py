@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.networks.clique_tree import Clique, CliqueTree
+from dxtopics.inference.networks.clique_tree import Clique, CliqueTree
 from dxtopics.models.networks.names import listing, resolve_all
 from dxtopics.models.networks.table import MAX_ENTRIES, Table, shared_states, table_of
 

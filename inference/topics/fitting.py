@@ -9,11 +9,11 @@ from typing import Any, Literal
 from threadpoolctl import threadpool_limits
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.model import TopicModel
-from dxtopics.inference.topics.result import Fit
+from dxtopics.inference.topics.fit import Fit
+from dxtopics.models.topics.model import TopicModel
 
-# Each is a module here with a function fit_<method>, imported on use so that EM never loads PyMC.
-METHODS = ("em", "nuts", "advi")
+# The module of each function fit_<method>, imported on use so that EM never loads PyMC.
+METHODS = {"em": "em.search", "nuts": "sampling.nuts", "advi": "sampling.advi"}
 
 
 def fit(
@@ -71,7 +71,7 @@ def fitter(method: str, options: Iterable[str]) -> Any:
     """The function that fits by this method, once it is known to take these options."""
     if method not in METHODS:
         raise DxtopicsError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
-    run = getattr(import_module(f"{__package__}.{method}"), f"fit_{method}")
+    run = getattr(import_module(f"{__package__}.{METHODS[method]}"), f"fit_{method}")
     accepted = list(inspect.signature(run).parameters)[1:]
     if unknown := [name for name in options if name not in accepted]:
         raise DxtopicsError(f"method={method!r} has no option {unknown[0]!r}. It takes {', '.join(accepted)}.")

@@ -36,7 +36,7 @@ def load_cases(network: Network, cases: Cases, encoding: str = "utf-8", sheet: s
     if isinstance(cases, pd.DataFrame):
         return cases
     from dxtopics.cohort.options import Options, header_key
-    from dxtopics.cohort.sources import open_table
+    from dxtopics.cohort.tables.sources import open_table
 
     table = open_table(cases, "cases", {header_key(node) for node in network}, Options(encoding=encoding, sheet=sheet))
     columns = {str(position): position for position in range(len(table.header))}

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     import networkx as nx
     import pymc as pm
 
+    from dxtopics.inference.networks.compiled.compiled import CompiledNetwork
     from dxtopics.models.networks.cases import Cases
-    from dxtopics.models.networks.compiled import CompiledNetwork
 
 
 class CycleError(DxtopicsError):
@@ -83,7 +83,7 @@ class Network:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a BIF file, gzipped if `path` ends in `.gz`, which `read_network` reads back exactly."""
-        from dxtopics.models.networks.bif import write_bif
+        from dxtopics.models.networks.formats.bif import write_bif
 
         write_bif(self, path)
 
@@ -110,8 +110,8 @@ class Network:
             prior_cases: How many cases each of this network's rows is worth. A row's prior is
                 Dirichlet(1 + prior_cases × row), which by default is flat.
         """
-        from dxtopics.models.networks.learning import learning_model
-        from dxtopics.models.networks.twin import twin_model
+        from dxtopics.inference.networks.pymc.learning import learning_model
+        from dxtopics.inference.networks.pymc.twin import twin_model
 
         if cases is None:
             if learn is not None or prior_cases:
@@ -126,7 +126,7 @@ class Network:
 
     @cached_property
     def _compiled(self) -> CompiledNetwork:
-        from dxtopics.models.networks.compiled import CompiledNetwork
+        from dxtopics.inference.networks.compiled.compiled import CompiledNetwork
 
         return CompiledNetwork(self)
 

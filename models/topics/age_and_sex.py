@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.parts import Parts
+from dxtopics.models.topics.people.parts import Parts
+from dxtopics.models.topics.people.shard import Shard
 from dxtopics.models.topics.priors import Floats
-from dxtopics.models.topics.shard import Shard
 
 SEX_LEVELS = ["female", "male", "unknown"]
 _SEX_CONTRAST = np.array([-0.5, 0.5, 0.0])

@@ -13,9 +13,9 @@ from dxtopics.cohort import Cohort, CohortReport
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.design import DEATH, AgeGrid, Column, Design, complete_column, level_names
-from dxtopics.models.topics.parts import Parts
+from dxtopics.models.topics.people.parts import Parts
+from dxtopics.models.topics.people.shard import Shard
 from dxtopics.models.topics.priors import Floats, Priors, gp_basis
-from dxtopics.models.topics.shard import Shard
 
 MAX_CODES, MAX_TOPICS, MAX_BINS, MAX_LEVELS = 20_000, 128, 1_500, 500
 MAX_HAZARDS = 100_000_000

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import typer
-from cohort.tables import followed, save
+from tables import followed, save
 from typer.testing import CliRunner
 
 from dxtopics import DxtopicsError, read_cohort

@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from cohort.tables import assert_sound, followed, save, table
+from tables import assert_sound, followed, save, table
 
 from dxtopics import DxtopicsError, DxtopicsWarning, read_cohort
 

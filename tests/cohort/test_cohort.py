@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from cohort.tables import assert_same, assert_sound, followed, invent, rows, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tables import assert_same, assert_sound, followed, invent, rows, table
 
 import dxtopics as dx
 from dxtopics.cohort.writing import write_table

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cohort.tables import SAMPLES, invent, needs_samples, write_every_format
+from tables import SAMPLES, invent, needs_samples, write_every_format
 from typer.testing import CliRunner
 
 import dxtopics as dx

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cohort.tables import (
+from tables import (
     assert_same,
     assert_sound,
     invent,
@@ -18,7 +18,7 @@ from cohort.tables import (
 )
 
 from dxtopics import DxtopicsError, DxtopicsWarning, read_cohort
-from dxtopics.cohort.ukb_fields import FIRST_OCCURRENCES
+from dxtopics.cohort.formats.ukb_fields import FIRST_OCCURRENCES
 
 PARTICIPANTS = table(
     "eid,p31,p34,p52,p53_i0,p53_i1,p191,p40000_i0,p21001_i0 | 1,0,1950,1,2010-01-15,2014-01-15,,,24.5 |"

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cohort.tables import assert_sound, followed, rows, table, unknown
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tables import assert_sound, followed, rows, table, unknown
 
 from dxtopics import DxtopicsError, DxtopicsWarning, read_cohort
-from dxtopics.cohort import diagnoses as pipeline
-from dxtopics.cohort import limits, sources, tables
+from dxtopics.cohort import limits
+from dxtopics.cohort.pipeline import diagnoses as pipeline
+from dxtopics.cohort.tables import sources, tables
 
 ONE = table("person,code,age | 1,A,55")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cohort.tables import assert_sound, followed, rows, save, table, unknown
+from tables import assert_sound, followed, rows, save, table, unknown
 
 from dxtopics import DxtopicsError, read_cohort
 

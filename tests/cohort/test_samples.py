@@ -2,7 +2,7 @@
 
 import duckdb
 import pytest
-from cohort.tables import SAMPLES, assert_sound, needs_samples
+from tables import SAMPLES, assert_sound, needs_samples
 
 from dxtopics import read_cohort
 

@@ -5,13 +5,13 @@ import re
 
 import pandas as pd
 import pytest
-from cohort.tables import assert_same, assert_sound, followed, rows, save, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tables import assert_same, assert_sound, followed, rows, save, table
 
 from dxtopics import DxtopicsError, DxtopicsWarning, read_cohort
 from dxtopics.cohort import limits
-from dxtopics.cohort.dates import day_number, readings
+from dxtopics.cohort.tables.dates import day_number, readings
 
 PEOPLE = """person,sex,birth_date,entry_date,exit_date,died,bmi
 p1,female,1950-06-15,2008-01-02,2020-03-04,no,24.5
@@ -108,7 +108,7 @@ def test_ambiguous_dates_need_the_option():
 
 def test_the_date_that_tells_may_come_much_later(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "LINE_BYTES", 200)
-    monkeypatch.setattr("dxtopics.cohort.tables.BATCH_ROWS", 5)
+    monkeypatch.setattr("dxtopics.cohort.tables.tables.BATCH_ROWS", 5)
     path = save(tmp_path, "d.csv", "person,code,date | " + "1,A,01/02/2010 | " * 100 + "1,B,06/25/2010")
     cohort = read_cohort(path, table("person,birth_date | 1,1950-01-01"), entry=0, end=80)
     assert rows(cohort) == [("1", "A", 60), ("1", "B", 60.48)]

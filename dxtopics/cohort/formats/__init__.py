@@ -1,0 +1,1 @@
+"""The layouts of the sources that can be read."""

@@ -1,0 +1,142 @@
+"""The Medical Event Data Standard: one stream of (subject, time, code), in which births and deaths are events too."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from dxtopics.cohort import limits
+from dxtopics.cohort.cohort import Cohort
+from dxtopics.cohort.options import Options
+from dxtopics.cohort.pipeline.diagnoses import batch_size, build_cohort
+from dxtopics.cohort.pipeline.follow_up import follow_up
+from dxtopics.cohort.pipeline.people import SEX_WORDS, add_deaths, join_people, person_ids, read_people
+from dxtopics.cohort.report import END_IS_LAST_RECORD
+from dxtopics.cohort.tables.cells import TEXT, Rows, keyword
+from dxtopics.cohort.tables.sources import open_table
+from dxtopics.cohort.tables.tables import Table
+from dxtopics.errors import DxtopicsError
+
+_HEADERS = {"subjectid", "time", "code"}
+_SUBJECT = ("subject_id", "patient_id")
+_ICD = r"ICD[-_/]*(9|10)(?:[-_]?CM)?/+(.+)"
+_DIAGNOSIS = re.compile(rf"(?:DIAGNOSIS|CONDITION)/+|(?={_ICD})", re.IGNORECASE)
+_SEX = re.compile(r"(?:GENDER|SEX)/+(.+)", re.IGNORECASE)
+_SUMMARY = {"birth_date": "min", "death_date": "min", "first": "min", "last": "max", "sex": "min", "other_sex": "max"}
+
+
+def is_meds(path: Path) -> bool:
+    """Tell whether this is the root folder of a MEDS dataset."""
+    return path.is_dir() and any((path / "data").rglob("*.parquet"))
+
+
+def read_meds(root: Path, extra: Table | None, deaths: Rows | None, options: Options) -> Cohort:
+    """Read the diagnosis events. MEDS has no observation period, so the user must say what follow-up is."""
+    if extra is None and (options.entry is None or options.end is None):
+        raise DxtopicsError(
+            "MEDS does not say when follow-up starts or ends, and it is never guessed. State entry= and end= "
+            "(--entry, --end), each as a date, an age, or first_record and last_record for each person's first and "
+            "last event of any kind; or give people= (--people) with entry and exit columns."
+        )
+    table = open_table(root / "data", "events", _HEADERS, options)
+    columns = {"person": table.require(*_SUBJECT), "date": table.require("time"), "code": table.require("code")}
+    people = _people(table, columns, options)
+    first, last = people.pop("first"), people.pop("last")
+    if options.entry == "first_record":
+        people["entry_date"], options = first, replace(options, entry=None)
+    if options.end == "last_record":
+        people["exit_date"], options = last, replace(options, end=None)
+        options.ledger.add("people", "note", END_IS_LAST_RECORD, len(people))
+    if deaths is not None:
+        people = add_deaths(people, deaths, options)
+    if (splits := _metadata(root, "subject_splits", {"person": _SUBJECT, "split": ("split",)}, options)) is not None:
+        row = splits.find("person", person_ids(people))
+        options.ledger.add("people", "note", "in the split file but not in the data", row < 0)
+        names = pd.Series(splits.text("split"), index=row, dtype="str")
+        people["split"] = names[~names.index.duplicated()].reindex(people.index).astype("category")
+    if extra is not None:
+        people = join_people(people, read_people(extra, extra.roles("people", "person")), "the people table", options)
+    followed = follow_up(people, options)
+    labels = {}
+    if (codes := _metadata(root, "codes", {"code": ("code",), "label": ("description",)}, options)) is not None:
+        labels = dict(zip(codes.text("code").to_pylist(), codes.text("label", strict=False).to_pylist(), strict=True))
+    return build_cohort(followed, _diagnoses(table.batches(columns, batch_size(followed)), labels, options), options)
+
+
+def _metadata(root: Path, name: str, columns: dict[str, tuple[str, ...]], options: Options) -> Rows | None:
+    """Read an optional table of the metadata folder, if it has these columns."""
+    path = root / "metadata" / f"{name}.parquet"
+    if not path.exists():
+        return None
+    table = open_table(path, name, (), options)
+    found = {role: n for role, names in columns.items() if (n := table.position(*names)) is not None}
+    return table.read(found, limits.PEOPLE) if len(found) == len(columns) else None
+
+
+def _people(table: Table, columns: dict[str, int], options: Options) -> pd.DataFrame:
+    summaries = []
+    for rows in table.batches(columns):
+        index, codes = rows.distinct("code")
+        kind = np.array([(code or "").partition("//")[0] for code in codes], dtype=object)
+        sex = [SEX_WORDS.get(keyword(m[1]), np.nan) if (m := _SEX.fullmatch(code or "")) else np.nan for code in codes]
+        days, born = rows.dates("date"), (kind == "MEDS_BIRTH")[index]
+        # Some sources date a person's fixed facts at birth, which is no sign of observation.
+        seen = np.where(born | ~np.isnan(sex)[index], np.nan, days)
+        events = {
+            "birth_date": np.where(born, days, np.nan),
+            "death_date": np.where((kind == "MEDS_DEATH")[index], days, np.nan),
+            **dict.fromkeys(["first", "last"], seen),
+            **dict.fromkeys(["sex", "other_sex"], np.array(sex)[index]),
+        }
+        ids = pd.array(rows.identifiers("person"), dtype="str")
+        summaries.append(pd.DataFrame(events).groupby(ids, sort=False).agg(_SUMMARY))
+        limits.enforce(sum(map(len, summaries)), limits.PEOPLE, "people", "Read the dataset in parts.")
+    if not summaries:
+        raise DxtopicsError(f"The cohort is empty: {table.name} has no events.")
+    people = pd.concat(summaries).groupby(level=0).agg(_SUMMARY).reset_index(names="person")
+    # Ids are integers, and their order must not depend on how the dataset was sharded.
+    people = people.iloc[np.argsort(people["person"].str.len(), kind="stable")].reset_index(drop=True)
+    people["sex"] = people["sex"].where(people["sex"] == people.pop("other_sex"))
+    options.ledger.add("people", "read", "", len(people))
+    return people.drop(columns=[name for name in ("death_date", "sex") if people[name].isna().all()])
+
+
+def _diagnoses(batches: Iterator[Rows], labels: dict[str, str], options: Options) -> Iterator[Rows]:
+    chosen = re.compile("|".join(map(re.escape, options.code_prefix))) if options.code_prefix else _DIAGNOSIS
+    kinds: set[str] = set()
+    any_diagnosis = False
+    for rows in batches:
+        index, codes = rows.distinct("code")
+        parts = [_split(code or "", chosen) for code in codes]
+        wanted = np.array([part is not None for part in parts])[index]
+        options.ledger.add("diagnoses", "read", "", ~wanted)
+        options.ledger.add("diagnoses", "dropped", "another kind of event", ~wanted)
+        any_diagnosis |= bool(wanted.any())
+        if not any_diagnosis:
+            kinds.update(code.partition("/")[0] for code in codes if code and "/" in code)
+        values = {
+            "vocabulary": [part and part[0] for part in parts],
+            "code": [part and part[1] for part in parts],
+            "label": [labels.get(code or "") for code in codes],
+        }
+        yield rows.filter(wanted).assign(
+            **{role: pa.array(cells, TEXT).take(index[wanted]) for role, cells in values.items()}
+        )
+    if not any_diagnosis:
+        raise DxtopicsError(
+            f"No event is a diagnosis. The codes start with: {', '.join(sorted(kinds)[:20])}. "
+            "Say which are diagnoses with code_prefix= (--code-prefix)."
+        )
+
+
+def _split(code: str, chosen: re.Pattern[str]) -> tuple[str | None, str] | None:
+    """Return the vocabulary and the code proper of an event such as DIAGNOSIS//ICD//9//49390, if it is a diagnosis."""
+    if not (prefix := chosen.match(code)):
+        return None
+    if icd := re.search(rf"(?:^|/){_ICD}", code, re.IGNORECASE):
+        return f"ICD{icd[1]}", icd[2]
+    return None, code[prefix.end() :].lstrip("/") if chosen is _DIAGNOSIS else code

@@ -1,0 +1,1 @@
+"""The steps that every format's rows pass through."""

@@ -1,0 +1,126 @@
+"""Cutting a network down to what one query needs."""
+
+import numpy as np
+from numba import njit
+
+from dxtopics.inference.networks.compiled.elimination import Ints
+from dxtopics.inference.networks.compiled.passes import Factors, Offsets, factor_strides, fill_offsets, lean
+
+# Which factors a query needs: those for its marginals, those for the probability of the evidence too, or all.
+FOR_MARGINALS, FOR_PROBABILITY, EVERYTHING = 0, 1, 2
+_SWEEPS = 4
+
+
+@njit(inline="always")
+def _root(link: Ints, node: int) -> int:
+    while link[node] != node:
+        link[node] = link[link[node]]
+        node = link[node]
+    return node
+
+
+@njit(cache=True, nogil=True)
+def select_factors(factors: Factors, evidence: Ints, column: Ints, need: int) -> Ints:
+    """Flag the factors that a query needs.
+
+    A node that is an ancestor of neither the evidence nor the query sums to 1. If only marginals are needed, a part
+    that the evidence cuts off from the query cancels, provided that it is not zero. That depends on its zeros alone.
+    """
+    scope_start, scope = factors.scope_start, factors.scope
+    n_nodes, n_factors = len(evidence), len(factors.floor)
+    active, link = np.zeros(n_factors, np.int64), np.empty(n_nodes, np.int64)
+    for node in range(n_nodes):
+        link[node] = node
+    for factor in range(n_factors - 1, -1, -1):
+        if need == EVERYTHING or factor >= n_nodes or active[factor] or evidence[factor] >= 0 or column[factor] >= 0:
+            active[factor], root = 1, -1
+            for at in range(scope_start[factor], scope_start[factor + 1]):
+                active[scope[at]] = 1
+                if need == FOR_MARGINALS and evidence[scope[at]] < 0:
+                    other = _root(link, scope[at])
+                    link[other] = root = other if root < 0 else root
+    if need != FOR_MARGINALS:
+        return active
+
+    is_asked, is_constrained = np.zeros(n_nodes, np.int64), np.zeros(n_nodes, np.int64)
+    for node in range(n_nodes):
+        if column[node] >= 0:
+            is_asked[_root(link, node)] = 1
+    for factor in range(n_factors - 1, -1, -1):
+        if not active[factor]:
+            continue
+        if factor >= n_nodes:
+            is_needed = True
+        elif evidence[factor] >= 0:
+            is_needed = factors.state_has_zero[factors.state_start[factor] + evidence[factor]]
+        else:
+            is_needed = is_constrained[factor] > 0 and factors.has_zero[factor]
+        for at in range(scope_start[factor], scope_start[factor + 1]):
+            is_needed |= evidence[scope[at]] < 0 and is_asked[_root(link, scope[at])] > 0
+        active[factor] = is_needed
+        for at in range(scope_start[factor], scope_start[factor + 1]):
+            is_constrained[scope[at]] |= is_needed
+    return active
+
+
+@lean
+def rule_out(
+    factors: Factors, active: Ints, size: Ints, live: Ints, stride: Ints, outer: Offsets, inner: Offsets, work: Ints
+) -> bool:
+    """Remove from `live` the states for which a table has only zeros left. Return False if a node has none left."""
+    n_nodes, n_factors = len(size), len(factors.floor)
+    changed_at, checked_at, outer_hit = work, work[n_nodes:], work[n_nodes + n_factors :]
+    inner_hit = outer_hit[len(outer) :]
+    for at in range(n_nodes + n_factors):
+        work[at] = 0
+    clock = 1
+    for sweep in range(_SWEEPS):
+        started = clock
+        for turn in range(n_factors):
+            factor = turn if sweep % 2 == 0 else n_factors - 1 - turn
+            if not factors.has_zero[factor] or not active[factor]:
+                continue
+            axes = factors.scope[factors.scope_start[factor] : factors.scope_start[factor + 1]]
+            is_due = False
+            for variable in axes:
+                is_due |= changed_at[variable] >= checked_at[factor]
+            if not is_due:
+                continue
+            base = factor_strides(factors, factor, size, live, stride)
+            n_outer, n_inner = fill_offsets(axes, size, stride, live, factors.state_start, outer, inner)
+            for i in range(n_inner):
+                inner_hit[i] = 0
+            for o in range(n_outer):
+                source, any_hit = factors.values[base + np.int64(outer[o]) :], 0
+                for i in range(n_inner):
+                    hit = source[inner[i]] > 0
+                    inner_hit[i] |= hit
+                    any_hit |= hit
+                outer_hit[o] = any_hit
+            hits, count, step = inner_hit, n_inner, 1
+            for at in range(len(axes) - 1, -1, -1):
+                variable = axes[at]
+                if size[variable] == 1:
+                    continue
+                if step == count:
+                    hits, count, step = outer_hit, n_outer, 1
+                first, kept, period = factors.state_start[variable], 0, step * size[variable]
+                for state in range(size[variable]):
+                    block, any_hit = state * step, 0
+                    while block < count and not any_hit:
+                        for i in range(block, block + step):
+                            any_hit |= hits[i]
+                        block += period
+                    if any_hit:
+                        live[first + kept] = live[first + state]
+                        kept += 1
+                if kept == 0:
+                    return False
+                if kept < size[variable]:
+                    size[variable], changed_at[variable] = kept, clock
+                    clock += 1
+                step = period
+            checked_at[factor] = clock
+        if clock == started:
+            break
+    return True

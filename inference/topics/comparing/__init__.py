@@ -1,0 +1,1 @@
+"""Comparing fits with each other and with data."""

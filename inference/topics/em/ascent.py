@@ -1,0 +1,119 @@
+"""One run of EM from one start, and the verdict on whether it converged."""
+
+from collections.abc import Callable, Sequence
+
+from dxtopics.inference.topics.em.checkpoint import Checkpoint
+from dxtopics.inference.topics.em.curvature import Curvature
+from dxtopics.inference.topics.em.scales import update_scales
+from dxtopics.inference.topics.em.steps import Acceleration, Point, climb, e_step, m_step
+from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.parts import Parts
+from dxtopics.models.topics.priors import Floats
+
+_WINDOW = 5
+_SCALE_ROUNDS = 8
+
+
+def remaining_gain(trace: Sequence[float], recent: float = 0.2) -> float:
+    """How much higher the log posterior may yet go, if its gains keep shrinking as they lately have.
+
+    Small steps alone are no proof: a crawl whose steps do not shrink has an unbounded remainder. Nor is a sudden
+    slowing, so the answer is never less than the gain of the last ten steps, or of the `recent` share of a long run.
+    """
+    if len(trace) <= 2 * _WINDOW:
+        return float("inf")
+    window = max(_WINDOW, int(len(trace) * recent / 2))
+    earlier, lately = trace[-1 - window] - trace[-1 - 2 * window], trace[-1] - trace[-1 - window]
+    return max(earlier + lately, lately * lately / (earlier - lately)) if lately < earlier else float("inf")
+
+
+class Ascent:
+    """The state of a run. `point` is always the best so far, so a run can be stopped at any moment.
+
+    Attributes:
+        trace: The log posterior after each step since the scales last changed.
+        checkpoint: The state when they did.
+    """
+
+    def __init__(
+        self, shards: Parts, layout: Layout, z: Floats, accelerate: bool, on_step: Callable[[], None] = lambda: None
+    ) -> None:
+        self.shards, self.on_step = shards, on_step
+        self.acceleration = Acceleration() if accelerate else None
+        self.state = layout, e_step(shards, layout, z)
+        self.trace = [self.point.log_posterior]
+        self.iterations = 0
+        self.converged = False
+        self.checkpoint = Checkpoint(layout, z)
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        """Take up the rest of the checkpoint at whose point this run began."""
+        self.checkpoint, self.iterations = checkpoint, checkpoint.iterations
+        if self.acceleration:
+            for step, change in checkpoint.memory:
+                self.acceleration.remember(step, change)
+
+    @property
+    def layout(self) -> Layout:
+        return self.state[0]
+
+    @property
+    def point(self) -> Point:
+        return self.state[1]
+
+    def step(self) -> bool:
+        """One M-step and E-step. False if no move raises the log posterior."""
+        layout, point = self.state
+        if point.counts is not None:
+            self.curvature = Curvature(layout, point.counts)
+        # The curvature changes slowly, and costs about as much as a pass over a small cohort.
+        with_counts = self.iterations < 3 or (self.iterations + 1) % _WINDOW == 0
+        reached = None
+        if self.acceleration:
+            reached = climb(self.shards, layout, point, self.acceleration.move(point, self.curvature), with_counts)
+            if reached:
+                self.acceleration.remember(reached.z - point.z, point.gradient - reached.gradient)
+            else:
+                self.acceleration.steps.clear()
+        reached = reached or climb(self.shards, layout, point, m_step(point, self.curvature), with_counts)
+        if reached is None:
+            return False
+        self.state = layout, reached
+        self.trace.append(reached.log_posterior)
+        self.iterations += 1
+        self.on_step()
+        return True
+
+    def converge(self, nats: float, max_iterations: int) -> None:
+        """Step at fixed scales until less than `nats` remains to be gained."""
+        # Plain steps close the gap only like 1/n, so as much remains as the last half of the run gained.
+        recent = 0.2 if self.acceleration else 0.5
+        for _ in range(max_iterations):
+            if not self.step() or remaining_gain(self.trace, recent) < nats:
+                self.converged = True
+                return
+
+    def learn_scales(self, names: Sequence[str], settled: bool = False) -> None:
+        """Alternate steps with updates of the named scales, until an update is small and the fit has settled.
+
+        A run that starts from another fit is `settled` already.
+        """
+        while names and self.checkpoint.rounds < _SCALE_ROUNDS:
+            for _ in range(_WINDOW):
+                self.step()
+            old, point = self.layout, self.counted()
+            new = update_scales(old, point, names)
+            ratio = old.scale / new.scale
+            self.state = new, point._replace(z=point.z * ratio, score=point.score / ratio)
+            self.trace = [self.point.log_posterior]
+            if self.acceleration:
+                self.acceleration.rescale(ratio)
+            small = (abs(new.scales[name] - old.scales[name]) < 0.02 + 0.04 * new.scales[name] for name in names)
+            is_last = all(small) and (settled or self.iterations >= 4 * _WINDOW)
+            rounds = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1
+            memory = tuple(each[:2] for each in self.acceleration.steps) if self.acceleration else ()
+            self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, memory)
+
+    def counted(self) -> Point:
+        """The current point, with its expected counts."""
+        return self.point if self.point.counts is not None else e_step(self.shards, self.layout, self.point.z)

@@ -1,0 +1,182 @@
+"""Fitting by EM: starts, prior scales, restarts and the final ascent."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.inference.topics.em.ascent import Ascent
+from dxtopics.inference.topics.em.checkpoint import Checkpoint
+from dxtopics.inference.topics.em.start import Starts, continued_start
+from dxtopics.inference.topics.fit import Fit, assemble
+from dxtopics.inference.topics.progress import Advance, progress_bar
+from dxtopics.inference.topics.results.alignment import agreement
+from dxtopics.models.topics.model import TopicModel
+from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.parts import Parts
+from dxtopics.models.topics.people.shard import Shard
+
+TOLERANCE = 3e-4
+# A large cohort starts from a fit to every few of its people, as long as those hold this many diagnoses, in all and
+# for each parameter. That fit's last climb may cost a few passes over everyone: the rest would only fit its own noise.
+_WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER, _WARM_PASSES = 200_000, 2, 6
+# Restarts are the default where one pass covers fewer person-bins × topics than this.
+_CHEAP_PASS, _DEFAULT_RESTARTS = 1_000_000, 3
+
+
+class _Settings(NamedTuple):
+    nats: float
+    max_iterations: int
+    accelerate: bool
+
+
+def fit_em(
+    model: TopicModel,
+    *,
+    seed: int = 0,
+    tolerance: float = TOLERANCE,
+    max_iterations: int = 1000,
+    restarts: int | None = None,
+    accelerate: bool = True,
+    start: Fit | None = None,
+    client: Any = None,
+    progress: bool | None = None,
+) -> Fit:
+    """The posterior mode. See `fit` for the options."""
+    if not tolerance > 0 or max_iterations < 1 or (restarts or 0) < 0:
+        raise DxtopicsError("tolerance and max_iterations must be positive, and restarts cannot be negative.")
+    if start is not None and not isinstance(start, Fit):
+        raise DxtopicsError(f"start= takes an earlier fit, not a {type(start).__name__}.")
+    if restarts is None:
+        cheap = 1 < model.design.n_topics < _CHEAP_PASS / model.crude.observed.sum()
+        restarts = (
+            _DEFAULT_RESTARTS if cheap and accelerate and (start is None or _was_interrupted(start, model)) else 0
+        )
+    settings = _Settings(tolerance * max(model.crude.cases.sum(), 1), max_iterations, accelerate)
+    with progress_bar(progress) as advance:
+        search = _Search(model if client is None else model.on(client), settings, advance)
+        try:
+            search.run(seed, restarts, start)
+        except KeyboardInterrupt:
+            if not search.ascents:
+                raise
+            search.interrupted = True
+    result = search.result(seed, tolerance)
+    # The fit outlives the client, so it keeps the people where the caller had them.
+    result.model = model.with_design(result.design)
+    return result
+
+
+def _was_interrupted(earlier: Fit, model: TopicModel) -> bool:
+    """Whether it is an interrupted fit to the model's own people."""
+    attrs = earlier.idata.attrs
+    return bool(attrs.get("interrupted") and attrs["cohort_digest"] == model.survey.digest)
+
+
+def _every(shard: Shard, step: int) -> Shard:
+    return shard.take(np.arange(0, len(shard.row), step))
+
+
+class _Search:
+    """Every ascent that one fit makes."""
+
+    def __init__(self, model: TopicModel, settings: _Settings, advance: Advance) -> None:
+        self.model, self.settings, self.advance = model, settings, advance
+        self.ascents: list[Ascent] = []
+        enough = max(_WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER * Layout(model.design).size)
+        ratio = int(model.crude.cases.sum()) // enough
+        self.thinning = min(ratio, max(10, ratio // 10)) if ratio >= 3 else 1
+        self.stage, self.scales_frozen, self.interrupted = "", False, False
+
+    def run(self, seed: int, restarts: int, start: Fit | None) -> None:
+        model, (nats, max_iterations, _) = self.model, self.settings
+        layout = Layout(replace(model.design, priors=model.design.priors.fixed()))
+        learned, starts = model.design.priors.learned, Starts(model.shards, layout.design, seed)
+        if start is None:
+            first = self._warm_up(Checkpoint(layout, starts.draw(layout)), learned)
+        else:
+            first = self._continue(start, learned)
+            if restarts and _was_interrupted(start, model):
+                # The interrupted fit has had the first start.
+                starts.draw(layout)
+        if start is None or not start.idata.attrs.get("scales_frozen", 1):
+            self.stage = "choosing prior scales"
+            first.learn_scales(learned, settled=self.thinning > 1)
+        self.stage, self.scales_frozen = "climbing", True
+        first.converge(nats, max_iterations)
+        for number in range(restarts):
+            ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout)), ())
+            self.stage = f"restart {number + 1} of {restarts}"
+            ascent.converge(nats, max_iterations)
+
+    def _continue(self, earlier: Fit, learned: tuple[str, ...]) -> Ascent:
+        origin = Checkpoint(*continued_start(self.model, earlier))
+        if "checkpoint" in earlier.idata and _was_interrupted(earlier, self.model):
+            group = earlier.idata["checkpoint"].to_dataset()
+            origin = Checkpoint.from_group(group, self.model.design)
+            if group.attrs["warming_up"]:
+                return self._warm_up(origin, learned)
+        return self._begin(self.model.shards, origin)
+
+    def _begin(self, shards: Parts, origin: Checkpoint) -> Ascent:
+        def report() -> None:
+            self.advance(f"EM, {self.stage}: step {ascent.iterations}, log posterior {ascent.point.log_posterior:,.1f}")
+
+        ascent = Ascent(shards, origin.layout, origin.z, self.settings.accelerate, report)
+        ascent.resume(origin)
+        self.ascents.append(ascent)
+        return ascent
+
+    def _warm_up(self, origin: Checkpoint, learned: tuple[str, ...]) -> Ascent:
+        """An ascent on everyone, begun where an ascent on some of them ends."""
+        if (step := self.thinning) > 1:
+            self.stage = f"warming up on one person in {step}"
+            warm = self._begin(self.model.shards.map(_every, step), origin)
+            warm.learn_scales(learned)
+            most = min(_WARM_PASSES * step, self.settings.max_iterations)
+            warm.converge(TOLERANCE * self.model.crude.cases.sum() / step, most)
+            ascent = self._begin(self.model.shards, Checkpoint(warm.layout, warm.point.z))
+            self.ascents.remove(warm)
+            return ascent
+        return self._begin(self.model.shards, origin)
+
+    def result(self, seed: int, tolerance: float) -> Fit:
+        whole = [ascent for ascent in self.ascents if ascent.shards is self.model.shards] or self.ascents
+        best = max(whole, key=lambda ascent: ascent.point.log_posterior)
+        cases = [ascent.counted().counts.cases.sum(1).T for ascent in whole]  # type: ignore[union-attr]
+        reference = cases[whole.index(best)]
+        z = best.layout.reorder_topics(best.point.z, np.argsort(-reference.sum(1), kind="stable"))
+        history = xr.Dataset(
+            {
+                "log_posterior": ("step", best.trace),
+                "start_log_posterior": ("start", [ascent.point.log_posterior for ascent in whole]),
+                "start_agreement": ("start", [agreement(reference, each) for each in cases]),
+            }
+        )
+        groups = {"em": history}
+        if not self.scales_frozen:
+            groups["checkpoint"] = best.checkpoint.to_group(warming_up=best.shards is not self.model.shards)
+        converged = best.converged and not self.interrupted
+        if not converged:
+            cause = "was interrupted" if self.interrupted else f"used all {self.settings.max_iterations} iterations"
+            warnings.warn(
+                f"EM {cause} and has not converged. The best point so far is kept: continue with "
+                "fit(model, start=this_fit), or raise max_iterations.",
+                DxtopicsWarning,
+                stacklevel=4,
+            )
+        return assemble(
+            self.model.with_design(best.layout.design),
+            z[None, None],
+            method="em",
+            converged=converged,
+            groups=groups,
+            seed=seed,
+            tolerance=tolerance,
+            iterations=best.iterations,
+            scales_frozen=int(self.scales_frozen),
+            interrupted=int(self.interrupted),
+        )

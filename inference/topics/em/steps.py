@@ -1,0 +1,101 @@
+"""One E-step and one M-step, and the quasi-Newton acceleration that is built from them."""
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from dxtopics.inference.topics.em.curvature import Curvature
+from dxtopics.models.topics.compiled.kernel import Counts
+from dxtopics.models.topics.compiled.likelihood import sums
+from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.parts import Parts
+from dxtopics.models.topics.priors import Floats
+
+_LONGEST_MOVE = 3.0  # on the logit scale, where a quadratic model of the posterior has stopped meaning much
+_MEMORY = 10
+
+
+class Point(NamedTuple):
+    """Parameters z, and what the E-step found there."""
+
+    z: Floats
+    log_likelihood: float
+    score: Floats  # the gradient of the log-likelihood
+    counts: Counts | None
+
+    @property
+    def log_posterior(self) -> float:
+        return self.log_likelihood - 0.5 * (float(self.z @ self.z) + len(self.z) * math.log(2 * math.pi))
+
+    @property
+    def gradient(self) -> Floats:
+        return self.score - self.z
+
+
+def e_step(shards: Parts, layout: Layout, z: Floats, with_counts: bool = True) -> Point:
+    """Bayes' rule for every person and bin, E[u = k] ∝ Θ[k] · P(the bin's diagnoses | u = k, history, β), summed.
+
+    The sums are all that the M-step needs. For β they are expected first diagnoses less expected people at risk × β;
+    for Θ they are E[u] − Θ. Both are also the gradient of the log-likelihood.
+    """
+    found = sums(shards, layout.design, layout.tables(z), with_counts)
+    return Point(z, found.log_likelihood, layout.gradient(found.gradient), found.counts)
+
+
+def m_step(point: Point, curvature: Curvature) -> Floats:
+    """The move of β toward expected first diagnoses ÷ expected people at risk, and of Θ toward E[u].
+
+    With one free β a cell and a flat prior, this Newton step would come to rest at exactly that ratio. The Gaussian
+    processes make neighbouring ages, and the topics of one disease, share their counts.
+    """
+    return curvature.solve(point.gradient)
+
+
+def climb(shards: Parts, layout: Layout, point: Point, move: Floats, with_counts: bool = True) -> Point | None:
+    """The E-step at the end of a move, shortened until the log posterior rises. None if it never does."""
+    length = _LONGEST_MOVE / max(float(np.abs(move * layout.scale).max()), _LONGEST_MOVE)
+    slope = float(point.gradient @ move)
+    while length * slope > 1e-14 * abs(point.log_posterior):
+        reached = e_step(shards, layout, point.z + length * move, with_counts)
+        if reached.log_posterior > point.log_posterior + 1e-4 * length * slope:
+            return reached
+        length *= 0.4
+    return None
+
+
+class Acceleration:
+    """L-BFGS with the M-step as its base metric (Jamshidian and Jennrich, 1997).
+
+    Most bins hold no diagnosis and say little about u, so plain steps crawl along the ridge where a topic grows more
+    common and less potent. The last few steps reveal that ridge.
+    """
+
+    def __init__(self) -> None:
+        self.steps: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+
+    def remember(self, step: Floats, change: Floats) -> None:
+        """Record a step, and by how much the gradient fell over it."""
+        if (bend := float(step @ change)) > 0:
+            self.steps.append((step, change, bend))
+
+    def rescale(self, ratio: Floats) -> None:
+        """Keep what was learned when new prior scales turn z into z · ratio."""
+        old, self.steps = self.steps, deque(maxlen=_MEMORY)
+        for step, change, _ in old:
+            self.remember(step * ratio, (change - step) / ratio + step * ratio)
+
+    def move(self, point: Point, curvature: Curvature) -> Floats:
+        if not self.steps:
+            # The M-step's blocks overlap, so together they overshoot.
+            return 0.4 * m_step(point, curvature)
+        residual, shares = point.gradient, []
+        for step, change, bend in reversed(self.steps):
+            shares.append(float(step @ residual) / bend)
+            residual -= shares[-1] * change
+        _, change, bend = self.steps[-1]
+        move = curvature.solve(residual) * (bend / float(change @ curvature.solve(change)))
+        for (step, change, bend), share in zip(self.steps, reversed(shares), strict=True):
+            move += (share - float(change @ move) / bend) * step
+        return move

@@ -1,0 +1,1 @@
+"""Normal approximations at the mode."""

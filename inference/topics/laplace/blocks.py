@@ -1,0 +1,186 @@
+"""The normal approximation for a large model: one block of the Hessian for each disease."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import linalg, sparse
+
+from dxtopics.inference.topics.laplace.gaussians import information_rows, inverse_root
+from dxtopics.inference.topics.results import quantities
+from dxtopics.inference.topics.results.intervals import MAX_CELLS
+from dxtopics.models.topics.parameters import Layout, Tables
+from dxtopics.models.topics.people.parts import Parts
+from dxtopics.models.topics.people.shard import Shard
+from dxtopics.models.topics.priors import Floats
+
+
+def block_information(shards: Parts, layout: Layout, z: Floats, shown_ages: Any) -> xr.Dataset:
+    """The sums over people that `BlockRoot` needs. None is by both disease and age, so they are safe to save."""
+    design, tables = layout.design, layout.tables(z)
+    counts = quantities.expected_counts(shards, design, tables)
+    total, first, second = shards.sum(_stratum_moments, tables)
+    mean, square = np.array([first, second]) / np.maximum(total, 1e-300)
+    decay = layout.slices["decay"]
+    return xr.Dataset(
+        {
+            "certainty": (("disease", "topic"), (counts.certainty / (counts.cases.sum(1) + 1e-300)).clip(0, 1)),
+            "evidence_information": (("code", "topic"), counts.evidence_information),
+            "baseline_information": (("age", "topic"), counts.baseline_information * shown_ages[:, None]),
+            "contrast_mean": (("stratum", "disease"), mean),
+            "contrast_variance": (("stratum", "disease"), (square - mean**2).clip(0)),
+            "decay_information": (
+                ("timescale", "other_timescale"),
+                information_rows(shards, layout, z, range(decay.start, decay.stop))[:, decay],
+            ),
+        }
+    )
+
+
+def _stratum_moments(shard: Shard, tables: Tables) -> tuple[Floats, Floats, Floats]:
+    """Moments of the stratum contrasts over the cases that each group is expected to give each disease."""
+    time = np.bincount(shard.group, shard.weight * (shard.exit - shard.entry))
+    share = time[:, None] * shard.eligible * np.exp(shard.contrasts @ tables.stratum)
+    return share.sum(0), shard.contrasts.T @ share, np.square(shard.contrasts.T) @ share
+
+
+class BlockRoot:
+    """For a model whose whole Hessian is out of reach: one block a disease, joined by the terms that all share.
+
+    A case informs its disease's hazards by E[u] E[u]ᵀ, so doubt about its topic is kept. What is left out is the
+    trade between how often a topic is active and how much it produces.
+
+    Args:
+        layout: The model.
+        cases: (disease, age, topic) expected first diagnoses.
+        information: From `block_information`.
+    """
+
+    def __init__(self, layout: Layout, cases: Floats, information: xr.Dataset) -> None:
+        sums = {str(name): values.to_numpy() for name, values in information.items()}
+        n_codes = len(layout.design.codes)
+        self.own, self.shared = _block_positions(layout)
+        n_own, n_shared = self.own.shape[1], len(self.shared)
+        cases, certainty = _for_codes(cases, n_codes), _for_codes(sums["certainty"], n_codes)
+        means, variances = (_for_codes(sums[name].T, n_codes) for name in ("contrast_mean", "contrast_variance"))
+        sure, one_disease = _sure_share(cases.sum(1), certainty), DiseaseInformation(layout)
+
+        scale = layout.scale[np.concatenate([self.own[0], self.shared])]
+        scales = np.outer(scale, scale)
+        # Single precision halves the memory, and the time of each product; a root needs no more.
+        self.own_root = np.empty((n_codes, n_own, n_own), np.float32)
+        self.reaction = np.empty((n_codes, n_own, n_shared), np.float32)
+        remainder = np.zeros((n_shared, n_shared))
+        for d in range(n_codes):
+            block = scales * one_disease(cases[d], sure[d], sums["evidence_information"][d], means[d], variances[d])
+            lower = linalg.cholesky(block[:n_own, :n_own] + np.eye(n_own), lower=True)
+            root = linalg.lapack.dtrtri(lower, lower=1)[0].T
+            explained = root.T @ block[:n_own, n_own:]
+            self.own_root[d], self.reaction[d] = root, -root @ explained
+            remainder += block[n_own:, n_own:] - explained.T @ explained
+        self.shared_root = inverse_root(remainder)
+        self.rest, self.rest_root = _activation_root(layout, sums)
+
+    def colour(self, white: Floats) -> Floats:
+        columns = np.pad(white.reshape(len(white), -1), ((0, 1), (0, 0)))
+        z = np.empty_like(columns)
+        z[self.shared] = self.shared_root @ columns[self.shared]
+        own = self.own_root @ columns[self.own].astype(np.float32)
+        z[self.own] = own + self.reaction @ z[self.shared].astype(np.float32)
+        z[self.rest] = self.rest_root @ columns[self.rest]
+        return z[:-1].reshape(white.shape)
+
+    def pull_back(self, gradient: Floats) -> Floats:
+        pulled, own = np.empty(len(gradient) + 1), np.append(gradient, 0)[self.own].astype(np.float32)
+        pulled[self.own] = (own[:, None] @ self.own_root)[:, 0]
+        through_diseases = own.ravel() @ self.reaction.reshape(own.size, -1)
+        pulled[self.shared] = (gradient[self.shared] + through_diseases) @ self.shared_root
+        pulled[self.rest] = self.rest_root.T @ gradient[self.rest]
+        return pulled[:-1]
+
+
+def blocks_fit_in_memory(layout: Layout) -> bool:
+    n_codes, n_own = _block_positions(layout)[0].shape
+    return bool(n_codes * n_own**2 <= MAX_CELLS)
+
+
+def _for_codes(values: Any, n_codes: int, fill: int = 0) -> Any:
+    """An array by disease, lengthened with rows for the history-only codes."""
+    return np.concatenate([values, np.full((n_codes - len(values), *values.shape[1:]), fill)])
+
+
+def _block_positions(layout: Layout) -> tuple[Any, Any]:
+    """Where in z each code's own terms are, and the shared ones. Terms that a code lacks lie past the end."""
+    at, n_codes = layout.positions, len(layout.design.codes)
+    shape = at["topic_age"].reshape(len(at["topic_age"]), -1)
+    own = (at["disease_age"], at["affinity"], shape, at["evidence_weight"][:, None], at["stratum_effect"].T)
+    shared = np.concatenate([at["age_trend"], at["topic_level"], at["carryover"]])
+    return np.hstack([_for_codes(each, n_codes, layout.size) for each in own]), shared
+
+
+def _sure_share(cases: Floats, certainty: Floats) -> Floats:
+    """(code, topic): the share a such that diag(a·n) + bbᵀ/Σb, with b = (1 − a)·n, has the diagonal `certainty`·n."""
+    unsure = 1 - certainty
+    for _ in range(20):
+        pooled = (unsure * cases).sum(1, keepdims=True) + 1e-300
+        unsure = np.minimum(1 - certainty + unsure**2 * cases / pooled, 1)
+    return np.asarray(1 - unsure)
+
+
+class DiseaseInformation:
+    """What one code's cases and evidence say about its own and the shared terms, ordered as in `_block_positions`.
+
+    μ moves logit β as μ[d] does, and a as ψ does, so the sums over ages are made once, for the code's own terms.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        design, n_topics = layout.design, layout.design.n_topics
+        self.curve, self.by_topic = design.age_basis, np.column_stack([np.ones(design.grid.count), design.topic_basis])
+        n_curve, n_by_topic = self.curve.shape[1], self.by_topic.shape[1]
+        self.products = (self.by_topic[:, :, None] * self.by_topic[:, None]).reshape(design.grid.count, -1).T
+        at = n_curve + np.arange(n_by_topic * n_topics).reshape(n_by_topic, n_topics)
+        self.same_topic = np.repeat(at, n_by_topic, axis=0), np.tile(at, (n_by_topic, 1))
+        # The evidence weight comes next, and does not move β. Nor does the carry-over, which borrows its zeros.
+        weight = n_curve + at.size
+        self.n_own = weight + 1 + layout.shapes["stratum_effect"][0]
+        self.hazards, self.strata = slice(weight), slice(weight + 1, self.n_own)
+        self.like = np.concatenate([np.arange(self.n_own), np.arange(n_curve), at[0], np.full(n_topics, weight)])
+        self.evidence = np.stack([at[0], np.full(n_topics, weight), len(self.like) - n_topics + np.arange(n_topics)])
+
+    def _slopes(self, weights: Floats) -> Floats:
+        """(age, term): the slopes of logit β, summed over topics with these weights (age, topic)."""
+        by_topic = (self.by_topic[:, :, None] * weights[:, None]).reshape(len(weights), -1)
+        return np.hstack([self.curve * weights.sum(1, keepdims=True), by_topic])
+
+    def __call__(self, cases: Floats, sure_share: Floats, evidence: Floats, mean: Floats, variance: Floats) -> Floats:
+        """From cases (age, topic), the evidence's information (topic,), and the moments of the stratum contrasts."""
+        own, hazards, strata, n_curve = np.zeros((self.n_own,) * 2), self.hazards, self.strata, self.curve.shape[1]
+        # Σ E[u] E[u]ᵀ, as a part whose topic is sure and a part of rank one.
+        sure = cases * sure_share
+        own[:n_curve, hazards] = self.curve.T @ self._slopes(sure)
+        own[hazards, :n_curve] = own[:n_curve, hazards].T
+        own[self.same_topic] = self.products @ sure
+        unsure = cases - sure
+        pooled = self._slopes(unsure / np.sqrt(unsure.sum(1, keepdims=True) + 1e-300))
+        own[hazards, hazards] += pooled.T @ pooled
+
+        own[strata, hazards] = np.outer(mean, self._slopes(cases).sum(0))
+        own[hazards, strata] = own[strata, hazards].T
+        own[strata, strata] = cases.sum() * (np.outer(mean, mean) + np.diag(variance))
+        block = own.take(self.like, 0).take(self.like, 1)
+        np.add.at(block, (self.evidence[:, None], self.evidence), np.tile(evidence, (3, 3, 1)))
+        return block
+
+
+def _activation_root(layout: Layout, sums: dict[str, Floats]) -> tuple[Any, Any]:
+    """The positions of the parameters that only Θ uses, and their root: a block for each topic, and one for decay."""
+    design, scales, at = layout.design, layout.scales, layout.positions
+    curves = np.column_stack(
+        [np.full(design.grid.count, scales["baseline"]), scales["baseline_age"] * design.age_basis]
+    )
+    by_topic = np.column_stack([at["baseline"], at["baseline_age"].T])
+    roots = [inverse_root((curves.T * weights) @ curves) for weights in sums["baseline_information"].T]
+    effect = np.diag((1 + scales["covariate_effect"] ** 2 * sums["baseline_information"].sum(0)) ** -0.5)
+    roots += [inverse_root(sums["decay_information"]), *[effect] * len(at["covariate_effect"])]
+    positions = np.concatenate([by_topic.ravel(), at["decay"], at["covariate_effect"].ravel()])
+    return positions, sparse.block_diag([sparse.csr_array(root) for root in roots], format="csr")

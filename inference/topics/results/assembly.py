@@ -1,0 +1,122 @@
+"""From draws of the parameters to the ArviZ tree of a fit."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import expit
+
+from dxtopics import __version__
+from dxtopics.inference.topics.results import quantities
+from dxtopics.inference.topics.results.alignment import best_order
+from dxtopics.inference.topics.results.intervals import labelled
+from dxtopics.models.topics.age_and_sex import SEX_LEVELS, baseline_hazards
+from dxtopics.models.topics.compiled.kernel import Counts
+from dxtopics.models.topics.model import TopicModel
+from dxtopics.models.topics.parameters import DIMS, Layout, logit_hazards
+from dxtopics.models.topics.priors import Floats
+
+# A mean over fewer people than this says too much about each of them to be saved.
+FEWEST_PEOPLE = 5
+
+
+def _aligned_draws(model: TopicModel, draws: Floats, labels_of: Floats | None) -> Iterator[tuple[Floats, Counts]]:
+    """Each draw and its counts, with topics named as at the point `labels_of`. A chain may switch labels."""
+    layout = Layout(model.design)
+
+    def counts_at(z: Floats) -> Counts:
+        return quantities.expected_counts(model.shards, model.design, layout.tables(z))
+
+    def cases(counts: Counts) -> Floats:
+        return np.asarray(counts.cases.reshape(-1, model.design.n_topics).T)
+
+    reference = None if labels_of is None else cases(counts_at(labels_of))
+    for z in draws:
+        counts = counts_at(z)
+        if reference is not None and (np.diff(order := best_order(reference, cases(counts))) < 0).any():
+            z = layout.reorder_topics(z, order)
+            counts = counts_at(z)
+        yield z, counts
+
+
+def describe_draws(
+    model: TopicModel,
+    chains: Floats,
+    *,
+    method: str,
+    converged: bool,
+    groups: Mapping[str, xr.Dataset],
+    labels_of: Floats | None = None,
+    **attrs: Any,
+) -> xr.DataTree:
+    """The tree for draws of z (chain, draw, parameter). Topics keep their order unless `labels_of` gives a point z."""
+    design, layout = model.design, Layout(model.design)
+    reference = quantities.reference_bins(model.crude.observed)
+    hidden = np.where(model.crude.observed < FEWEST_PEOPLE, np.nan, 1)[:, None]
+    found: dict[str, list[Floats]] = {"loadings": [], "population_activation": [], "hazard": [], "covariate_effect": []}
+    time = np.zeros((2, design.grid.count, design.n_topics))
+    # A hazard stands midway between the sexes, except that only its own sex identifies a single-sex disease's.
+    own_sex = np.array([{"female": -0.5, "male": 0.5}.get(sex, 0) for sex in design.single_sex[: len(design.diseases)]])
+    aligned = []
+    for z, counts in _aligned_draws(model, chains.reshape(-1, layout.size), labels_of):
+        tables = layout.tables(z)
+        aligned.append(z)
+        time += counts.prior, counts.posterior
+        found["loadings"].append(quantities.loadings(counts))
+        found["population_activation"].append((quantities.mean_activation(counts.prior) * hidden)[reference])
+        offset = own_sex * tables.stratum[0] if quantities.has_sex(design) else np.zeros(len(own_sex))
+        found["hazard"].append(expit(logit_hazards(design, tables)[:, reference].transpose(2, 0, 1) + offset[:, None]))
+        found["covariate_effect"].append(tables.covariate - tables.covariate.mean(1, keepdims=True))
+
+    n_chains, n_draws = chains.shape[:2]
+    coords = {
+        **design.coords,
+        "sex": SEX_LEVELS,
+        "chain": np.arange(n_chains),
+        "draw": np.arange(n_draws),
+        "reference_age": design.grid.ages[reference],
+    }
+
+    def by_draw(values: Mapping[str, Floats], dims: Mapping[str, tuple[str, ...]]) -> xr.Dataset:
+        return xr.Dataset(
+            {name: labelled(values[name], ("chain", "draw", *dims[name]), coords, name) for name in values}
+        )
+
+    identified = {
+        name: np.reshape(draws, (n_chains, n_draws, *draws[0].shape)) for name, draws in found.items() if draws[0].size
+    }
+    identified_dims = {
+        "loadings": ("topic", "disease"),
+        "population_activation": ("reference_age", "topic"),
+        "hazard": ("topic", "disease", "reference_age"),
+        "covariate_effect": ("covariate", "topic"),
+    }
+    theta, expected_u = quantities.mean_activation(time) * hidden
+    aggregates = {
+        "cases": ("disease", model.crude.cases),
+        "weighted_cases": ("disease", model.crude.weighted_cases),
+        "people": ("age", model.crude.observed),
+        "person_time": ("topic", time[1].sum(0) / time[1].sum()),
+        "theta": (("age", "topic"), theta),
+        "expected_u": (("age", "topic"), expected_u),
+        "age_and_sex_hazard": (("sex", "disease", "age"), baseline_hazards(model.shards, design)),
+    }
+    tree = xr.DataTree.from_dict(
+        {
+            "posterior": by_draw(identified, identified_dims),
+            "parameters": by_draw(layout.values(np.reshape(aligned, chains.shape)), DIMS),
+            "aggregates": xr.Dataset(aggregates, {dim: coords[dim] for dim in ("sex", "disease", "age", "topic")}),
+            **groups,
+        }
+    )
+    tree.attrs = {
+        "method": method,
+        "converged": int(converged),
+        "people": model.survey.people,
+        "codes_left_out": len(model.left_out),
+        "cohort_digest": model.survey.digest,
+        "dxtopics_version": __version__,
+        **attrs,
+    }
+    return tree

@@ -1,0 +1,63 @@
+"""What the data identify, at one value of the parameters.
+
+The offsets a, ψ, m and c are separated only by their priors. β, Θ, loadings and contrasts of γ are not.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dxtopics.models.topics.age_and_sex import possible_by_sex
+from dxtopics.models.topics.compiled.kernel import Counts
+from dxtopics.models.topics.compiled.likelihood import sums
+from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.parameters import Tables, logit_hazards
+from dxtopics.models.topics.people.parts import Parts
+from dxtopics.models.topics.priors import Floats
+
+
+def expected_counts(shards: Parts, design: Design, tables: Tables) -> Counts:
+    counts = sums(shards, design, tables, with_counts=True).counts
+    assert counts is not None
+    return counts
+
+
+def loadings(counts: Counts) -> Floats:
+    """(topic, disease): each topic's share of a disease's cases, or of its expected cases if it has none."""
+    cases = (counts.cases.sum(1) + 1e-12 * counts.expected.sum(1) + 1e-300).T
+    return np.asarray(cases / cases.sum(0))
+
+
+def mean_activation(total: Floats) -> Floats:
+    """(age, topic): a sum over people as a mean, NaN where there was nobody."""
+    people = total.sum(-1, keepdims=True)
+    return np.asarray(total / np.where(people > 0, people, np.nan))
+
+
+def has_sex(design: Design) -> bool:
+    return bool(design.strata) and design.strata[0].name == "sex"
+
+
+def hazards(design: Design, tables: Tables) -> Floats:
+    """β: (topic, disease, age), then sex if the model has it. Other strata stand at their average."""
+    odds = np.exp(logit_hazards(design, tables)).transpose(2, 0, 1)
+    if has_sex(design):
+        ratios = np.exp(design.strata[0].contrasts[:2] * tables.stratum[0]) * possible_by_sex(design)[:2]
+        odds = np.moveaxis(ratios[:, None, :, None] * np.ascontiguousarray(odds), 0, -1)
+    return np.asarray(odds / (1 + odds))
+
+
+def reference_bins(observed: Any) -> Any:
+    """The bins at the quartiles of follow-up, where the data say most about hazards."""
+    return np.unique(np.searchsorted(np.cumsum(observed), np.array([0.25, 0.5, 0.75]) * observed.sum()))
+
+
+def excess_cases(cases: Floats) -> Floats:
+    """(topic, disease): cases × the log of their ratio to what topics that all looked alike would give."""
+    alike = np.outer(cases.sum(1), cases.sum(0)) / max(cases.sum(), 1e-300)
+    return np.asarray(cases * (np.log((cases + 1e-300) / (alike + 1e-300)) + 1e-9))
+
+
+def leading_diseases(cases: Floats) -> Any:
+    """(topic, rank): each topic's diseases, those first that it gives both many cases and more than their share."""
+    return np.argsort(-excess_cases(cases), axis=1, kind="stable")

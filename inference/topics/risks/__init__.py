@@ -1,0 +1,1 @@
+"""Predicting each person's risks."""

@@ -1,0 +1,1 @@
+"""NUTS, ADVI and draws made in PyMC."""

@@ -1,0 +1,212 @@
+"""Fitting by PyMC's ADVI, in coordinates that are whitened at the EM mode."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.configdefaults import config
+from pytensor.graph.basic import Apply
+
+from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.inference.topics.em.steps import e_step
+from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.progress import Advance, progress_bar
+from dxtopics.inference.topics.results.intervals import DRAWS, check_counts
+from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, check_local, find_mode
+from dxtopics.models.topics.model import TopicModel
+from dxtopics.models.topics.people.parts import LocalParts
+from dxtopics.models.topics.people.shard import Shard
+from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.pymc.ops import PythonOp, ValueAndGradient
+
+_WINDOW, _LEARNING_RATE = 500, 0.03
+# A minibatch holds about this many person-bins, unless it would then hold fewer diagnoses than this.
+_BATCH_BINS, _BATCH_DIAGNOSES = 250_000, 10_000
+# Up to this many parameters the whole Hessian is affordable, and PyTensor's own steps are quicker run than compiled.
+_SMALL = 2_000
+
+
+def fit_advi(
+    model: TopicModel,
+    *,
+    seed: int = 0,
+    draws: int | None = None,
+    batch_size: int | None = None,
+    tolerance: float = 0.1,
+    max_iterations: int = 10_000,
+    start: Fit | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """A normal approximation to the posterior, and draws from it. See `fit` for the options."""
+    check_counts(max_iterations=(max_iterations, 1))
+    check_counts(
+        **{name: (value, 4) for name, value in (("draws", draws), ("batch_size", batch_size)) if value is not None}
+    )
+    if not tolerance > 0:
+        raise DxtopicsError(f"tolerance must be positive, not {tolerance!r}.")
+    shards, people = check_local(model, "ADVI"), model.survey.people
+    check_draws_fit(model, draws or DRAWS)
+    if batch_size is None:
+        n_batches = min(model.crude.observed.sum() // _BATCH_BINS, model.crude.cases.sum() // _BATCH_DIAGNOSES)
+    else:
+        n_batches = people // batch_size
+    n_batches = max(int(n_batches), 1)
+
+    mode = find_mode(model, start, seed, progress)
+    size, rng = mode.layout.size, np.random.default_rng(seed)
+    # The Hessian's passes are over everyone, and should not outweigh the steps.
+    posterior = Whitened(mode, full_hessian=size <= _SMALL and size * n_batches <= 5 * _SMALL)
+    batches = Minibatches(posterior, shards, n_batches, rng)
+    with progress_bar(progress) as advance:
+        monitor = _optimise(batches, size, seed, _Monitor(tolerance, max_iterations, advance))
+    if not monitor.converged:
+        warnings.warn(
+            f"ADVI has not converged in {monitor.iterations:,} steps. Raise max_iterations or batch_size, or use "
+            "method='nuts'.",
+            DxtopicsWarning,
+            stacklevel=3,
+        )
+    mean, log_sd = monitor.estimate
+    draws = draws or (5 * DRAWS if size <= _SMALL and n_batches == 1 else DRAWS)
+    return posterior.result(
+        mean + np.exp(log_sd) * rng.standard_normal((1, draws, size)),
+        method="advi",
+        converged=monitor.converged,
+        groups={"advi": xr.Dataset({"elbo": ("advi_step", monitor.elbo), "movement": ("window", monitor.movements)})},
+        seed=seed,
+        tolerance=tolerance,
+        iterations=monitor.iterations,
+        batch_size=people // n_batches,
+    )
+
+
+class Minibatches:
+    """Unbiased estimates of the whitened log posterior and its gradient, each from the next batch of people.
+
+    A batch supplies only the change since the centre, where the sum over everyone is known. That removes the noise of
+    who happens to be in it, which would otherwise be several times the posterior's own spread.
+    """
+
+    def __init__(self, posterior: Whitened, shards: LocalParts, count: int, rng: np.random.Generator) -> None:
+        self.posterior, self.rng = posterior, rng
+        self.batches = [shards] if count == 1 else _deal(shards, count, rng)
+        self.at_centre = [
+            e_step(batch, posterior.layout, posterior.centre, with_counts=False) for batch in self.batches
+        ]
+        self.log_likelihood = sum(point.log_likelihood for point in self.at_centre)
+        self.score = sum(point.score for point in self.at_centre)
+        self.waiting: list[int] = []
+
+    def __call__(self, white: Floats) -> tuple[float, Floats]:
+        self.waiting = self.waiting or list(self.rng.permutation(len(self.batches)))
+        batch, count, posterior = self.waiting.pop(), len(self.batches), self.posterior
+        known = self.at_centre[batch]
+        point = e_step(self.batches[batch], posterior.layout, posterior.position(white), with_counts=False)
+        linear = float((self.score - count * known.score) @ (point.z - known.z))
+        point = point._replace(
+            log_likelihood=self.log_likelihood + count * (point.log_likelihood - known.log_likelihood) + linear,
+            score=self.score + count * (point.score - known.score),
+        )
+        return point.log_posterior, posterior.root.pull_back(point.gradient)
+
+
+def _deal(shards: LocalParts, count: int, rng: np.random.Generator) -> list[LocalParts]:
+    """Random batches of the same size. Each is two shards, for two threads, however many the cohort has."""
+    sizes = [len(shard.row) for shard in shards.items]
+    owners = np.split(rng.permutation(sum(sizes)) % count, np.cumsum(sizes)[:-1])
+    batches = []
+    for batch in range(count):
+        taken = [shard.take(np.flatnonzero(owner == batch)) for shard, owner in zip(shards.items, owners, strict=True)]
+        halves = ([part for part in taken[first::2] if len(part.row)] for first in (0, 1))
+        batches.append(LocalParts([_joined(half) for half in halves if half]))
+    return batches
+
+
+def _joined(shards: list[Shard]) -> Shard:
+    """One shard with the groups of several, one after another."""
+    joined = Shard(*map(np.concatenate, zip(*shards, strict=True)))
+    starts = {
+        name: np.cumsum(np.concatenate([[0], *(np.diff(getattr(shard, name)) for shard in shards)]))
+        for name in ("group_start", "record_start")
+    }
+    return joined._replace(**starts)
+
+
+class _Density(ValueAndGradient, PythonOp):
+    def __init__(self, density: Callable[[Floats], tuple[float, Floats]]) -> None:
+        self.density = density
+
+    def make_node(self, *inputs: Any) -> Any:
+        return Apply(self, inputs, [pt.dscalar(), inputs[0].type()])
+
+    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
+        value, output_storage[1][0] = self.density(inputs[0])
+        output_storage[0][0] = np.asarray(value)
+
+
+class _Converged(Exception):
+    """Ends PyMC's loop. Its own way to stop would log "Interrupted"."""
+
+
+class _Monitor:
+    """Averages the approximation over windows of steps, and stops when one window's average repeats the last.
+
+    Attributes:
+        movements: Between windows, the root mean square change of the means (in standard deviations) or of the log
+            standard deviations, whichever is larger.
+    """
+
+    def __init__(self, tolerance: float, max_iterations: int, advance: Advance) -> None:
+        self.tolerance, self.max_iterations, self.advance = tolerance, max_iterations, advance
+        self.iterations, self.converged = 0, False
+        self.total: Any = 0.0
+        self.averages: list[Floats] = []
+        self.movements: list[float] = []
+        self.elbo = np.zeros(0)
+
+    def __call__(self, approximation: Any, losses: Floats, step: int) -> None:
+        mean, rho = (parameter.get_value(borrow=True) for parameter in approximation.params)
+        self.total = self.total + np.stack([mean, np.log(np.logaddexp(0, rho))])
+        self.iterations, self.elbo = step, -losses
+        self.advance(f"ADVI: step {step:,}")
+        if step % _WINDOW == 0:
+            self.averages, self.total = [*self.averages[-1:], self.total / _WINDOW], 0.0
+            if len(self.averages) == 2:
+                change = self.averages[1] - self.averages[0]
+                change[0] /= np.exp(self.averages[1][1])
+                self.movements.append(float(np.sqrt(np.square(change).mean(1)).max()))
+                self.converged = self.movements[-1] < self.tolerance
+        if self.converged:
+            raise _Converged
+
+    @property
+    def estimate(self) -> Floats:
+        """The means and log standard deviations."""
+        return self.averages[-1] if self.averages else np.asarray(self.total / self.iterations)
+
+
+def _optimise(density: Minibatches, size: int, seed: int, monitor: _Monitor) -> _Monitor:
+    with pm.Model(), config.change_flags(mode="FAST_COMPILE"):
+        white = pm.Flat("white", shape=size)
+        pm.Potential("posterior", _Density(density).make_node(white).outputs[0])
+        inference = pm.ADVI(random_seed=seed, start_sigma={"white": np.ones(size)})
+    try:
+        inference.fit(
+            monitor.max_iterations,
+            callbacks=[monitor],
+            progressbar=False,
+            obj_optimizer=pm.adam(learning_rate=_LEARNING_RATE),
+            compile_kwargs={"mode": "FAST_COMPILE" if size <= _SMALL else "NUMBA"},
+        )
+    except _Converged:
+        return monitor
+    except FloatingPointError:
+        raise DxtopicsError("ADVI reached values that are not finite. Raise batch_size, or use fewer topics.") from None
+    if monitor.iterations < monitor.max_iterations:
+        # PyMC swallows an interrupt, and a loop over fits would carry on.
+        raise KeyboardInterrupt
+    return monitor

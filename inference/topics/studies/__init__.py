@@ -1,0 +1,1 @@
+"""Analyses of a fit for epidemiological studies."""

@@ -1,0 +1,167 @@
+"""A topic model bound to its people."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from dxtopics.cohort import Cohort, CohortReport
+from dxtopics.cohort.partitions import PartitionedCohort
+from dxtopics.errors import DxtopicsError
+from dxtopics.models.topics.building import check_size, choose_design, crude_base
+from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.people.dask_parts import hold
+from dxtopics.models.topics.people.parts import LocalParts
+from dxtopics.models.topics.people.sources import shard_source, survey_source
+from dxtopics.models.topics.priors import Priors
+
+if TYPE_CHECKING:
+    import pymc
+
+
+class TopicModel:
+    """The disease-topic model for a cohort, ready for `fit`.
+
+    The diseases, their base rates, the age grid and the scaling of covariates are frozen here, saved with a fit, and
+    reused for new people. Death is one more outcome if anyone died.
+
+    Args:
+        cohort: The people to learn from, from `read_cohort` or `read_partitions`.
+        n_topics: The number of topics.
+        covariates: Columns of `cohort.people`, known at entry, that shift which topics are active.
+        strata: Categorical columns, such as site, that shift how often each disease is recorded. Sex always does.
+        diseases: The codes to model. By default, those with at least `min_cases` first diagnoses after entry.
+        history_only: Codes that are evidence about topics but never outcomes.
+        min_cases: See `diseases`.
+        priors: Prior scales and lengthscales.
+        bin_width: The width of an age bin, in years.
+        ages: The first and last age of the grid. By default it covers all follow-up.
+
+    Attributes:
+        design: What was frozen.
+        left_out: The cohort's codes that the model does not use.
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort | PartitionedCohort,
+        n_topics: int = 10,
+        *,
+        covariates: Iterable[str] | str = (),
+        strata: Iterable[str] | str = (),
+        diseases: Iterable[str] | None = None,
+        history_only: Iterable[str] | str = (),
+        min_cases: int = 10,
+        priors: Priors | None = None,
+        bin_width: float = 1.0,
+        ages: tuple[float, float] | None = None,
+    ) -> None:
+        self.source = cohort
+        covariates, strata = _names(covariates), _names(strata)
+        if isinstance(cohort, Cohort):
+            spelling = {name.casefold(): name for name in cohort.people}
+            covariates, strata = (
+                [spelling.get(name.casefold(), name) for name in each] for each in (covariates, strata)
+            )
+        self.survey = survey_source(cohort, covariates, strata)
+        design = choose_design(
+            self.survey,
+            n_topics=n_topics,
+            covariates=covariates,
+            strata=strata,
+            diseases=None if diseases is None else _names(diseases),
+            history_only=_names(history_only),
+            min_cases=min_cases,
+            priors=priors or Priors(),
+            bin_width=bin_width,
+            ages=ages,
+        )
+        self.shards = shard_source(cohort, design, self.survey)
+        self.crude, base = crude_base(self.shards, design)
+        self.design = replace(design, base=base)
+
+    @classmethod
+    def from_design(cls, cohort: Cohort | PartitionedCohort, design: Design) -> "TopicModel":
+        """The model of another fit or model, base rates and all, for these people."""
+        model = cls.__new__(cls)
+        model.source, model.design = cohort, design
+        model.survey = survey_source(cohort, (), ())
+        model.shards = shard_source(cohort, design, model.survey)
+        model.crude, _ = crude_base(model.shards, design)
+        return model
+
+    def with_topics(self, n_topics: int) -> "TopicModel":
+        """The same model with another number of topics."""
+        return self.with_design(replace(self.design, n_topics=n_topics))
+
+    def with_design(self, design: Design) -> "TopicModel":
+        """The same people under a design that differs only in its topics, prior scales or base rates."""
+        check_size(design)
+        model = copy.copy(self)
+        model.design = design
+        return model
+
+    def on(self, client: Any) -> "TopicModel":
+        """The same model, with its people held by the workers of a Dask client."""
+        model = copy.copy(self)
+        if isinstance(self.source, PartitionedCohort) and self.source.client is not client:
+            model.shards = shard_source(replace(self.source, client=client), self.design, self.survey)
+        elif isinstance(self.source, Cohort) and isinstance(self.shards, LocalParts):
+            model.shards = hold(self.shards.items, client)
+        return model
+
+    @property
+    def cohort(self) -> Cohort:
+        """The people, if this process holds them."""
+        if not isinstance(self.source, Cohort):
+            raise DxtopicsError(
+                "This model's cohort is in partitions. Read one with read_cohort, and pass it as cohort=."
+            )
+        return self.source
+
+    @property
+    def report(self) -> CohortReport:
+        """What became of every person and row that was read, summed over partitions if there are any."""
+        return self.survey.report
+
+    def to_pymc(
+        self,
+        *,
+        priors: Mapping[str, Callable[..., Any]] | None = None,
+        hyperpriors: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> "pymc.Model":
+        """The model as an ordinary PyMC model. `from_pymc` turns your draws from it into a fit.
+
+        Each term of `Priors` is a variable of that name, made from standard normals `<name>_z`. The observed variable
+        `histories` (person, disease) is the age of each new diagnosis, or 0. Scales that the data set are those of
+        `fit(model)`, which runs once for them.
+
+        Args:
+            priors: Terms to declare otherwise, as in
+                `{"covariate_effect": lambda name, dims: pm.Laplace(name, 0, 0.5, dims=dims)}`.
+            hyperpriors: Fields of `Priors` to make random, as in `{"affinity": lambda name: pm.HalfNormal(name, 2)}`.
+                A scale's variable is named `<field>_sd`.
+        """
+        from dxtopics.inference.topics.sampling.from_pymc import scaled_design
+        from dxtopics.inference.topics.sampling.whitened import check_local
+        from dxtopics.models.topics.pymc.declaration import check_request, declare
+
+        check_local(self, "to_pymc")
+        check_request(self.cohort, self.design, priors or {}, hyperpriors or {})
+        return declare(self.cohort, scaled_design(self), priors or {}, hyperpriors or {})
+
+    @property
+    def left_out(self) -> list[str]:
+        return list(self.survey.codes.index.difference(self.design.codes))
+
+    def __repr__(self) -> str:
+        design = self.design
+        text = (
+            f"TopicModel: {design.n_topics} topics, {len(design.diseases):,} diseases, ages {design.grid.start:g} to "
+            f"{design.grid.end:g}, {self.survey.people:,} people, {self.crude.cases.sum():,} first diagnoses"
+        )
+        return text + (f"; {len(self.left_out):,} codes left out" if self.left_out else "")
+
+
+def _names(given: Iterable[str] | str) -> list[str]:
+    return [given] if isinstance(given, str) else list(dict.fromkeys(map(str, given)))

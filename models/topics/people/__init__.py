@@ -1,0 +1,1 @@
+"""People as the model sees them, and where they are held."""

@@ -1,0 +1,203 @@
+"""What is known of each person at the age from which their risks are predicted."""
+
+import math
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from dxtopics.cohort import Cohort
+from dxtopics.cohort.cohort import SEXES
+from dxtopics.errors import DxtopicsError
+from dxtopics.models.topics.compiled.paths import Outcomes
+from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.people.shard import Shard, encode
+from dxtopics.models.topics.priors import Floats
+
+type AtAge = float | str | ArrayLike | Mapping[Any, float] | pd.Series
+type Endpoints = Mapping[str, Iterable[str] | str]
+
+# Ages that differ by less than this are one age, whatever arithmetic produced them.
+SAME_AGE = 1e-9
+MAX_ENDPOINTS = 1_000
+
+
+def people_of(cohort: Cohort) -> pd.DataFrame:
+    """The people of a cohort that a user passed."""
+    if not isinstance(cohort, Cohort):
+        raise DxtopicsError(f"Expected a cohort from read_cohort, not a {type(cohort).__name__}.")
+    if not len(cohort):
+        raise DxtopicsError("The cohort is empty: it has no people.")
+    return cohort.people
+
+
+def landmark_ages(people: pd.DataFrame, at_age: AtAge) -> Floats:
+    """(person,): one age for all, a column ("entry" and "exit" will do), a Series or dict by id, or one age a row."""
+    given: Any = at_age
+    if isinstance(at_age, str):
+        columns = {name.casefold(): name for name in people}
+        name = columns.get(at_age.casefold()) or columns.get(f"{at_age.casefold()}_age")
+        if name is None:
+            raise DxtopicsError(f"at_age={at_age!r} is not a number or a column of people: {', '.join(people)}.")
+        given = people[name]
+    elif isinstance(at_age, Mapping):
+        given = by_person_id(people, pd.Series(at_age).rename_axis("person"), "at_age")
+    elif isinstance(at_age, pd.Series):
+        given = by_person_id(people, at_age, "at_age")
+    try:
+        if np.asarray(given).dtype.kind in "bmM" or given is None or np.isinf(np.asarray(given, dtype=float)).any():
+            raise TypeError
+        ages = np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        raise DxtopicsError("at_age must be ages in years, or the name of a column that holds them.") from None
+    if ages.shape not in ((), (len(people),)):
+        raise DxtopicsError(f"at_age has {ages.size:,} ages for {len(people):,} people. Give one age, or one a person.")
+    if np.isnan(ages).all():
+        raise DxtopicsError("at_age is missing for everyone.")
+    return np.broadcast_to(ages, len(people))
+
+
+def by_person_id(people: pd.DataFrame, table: Any, what: str) -> Any:
+    """A Series or DataFrame in the order of `people`. Its index is person ids, or else that of `people` itself."""
+    ids, wanted = table.index.astype(str).str.strip(), pd.Index(people["person"])
+    is_given = ids.unique().get_indexer(wanted) >= 0
+    if table.index.name is None and not ids.equals(wanted):
+        # Row numbers 0, 1, 2 could pass for the ids 1, 2, 3.
+        could_be_ids = is_given.all()
+        if table.index.equals(people.index) and not could_be_ids:
+            return table
+        if table.index.equals(people.index) or (isinstance(table.index, pd.RangeIndex) and not could_be_ids):
+            raise DxtopicsError(
+                f"{what} is indexed by row numbers, which could be mistaken for ids. Use set_index('person'), "
+                "or pass .to_numpy() if its rows are those of cohort.people."
+            )
+    if ids.has_duplicates:
+        raise DxtopicsError(f"{what} has more than one value for some people. Give one a person.")
+    if not is_given.any():
+        raise DxtopicsError(f"{what} must be indexed by person id, but none of its ids is in the cohort.")
+    return table.set_axis(ids).reindex(wanted)
+
+
+def under_observation(people: pd.DataFrame, ages: Floats) -> Any:
+    """(person,): who has entered, and has neither left nor died, at their age."""
+    exit_ = people["exit_age"].to_numpy()
+    dead = people["died"].to_numpy(bool) & (exit_ <= ages + SAME_AGE) if "died" in people else False
+    return (people["entry_age"].to_numpy() <= ages + SAME_AGE) & (ages <= exit_ + SAME_AGE) & ~np.asarray(dead)
+
+
+def nobody_present(people: pd.DataFrame) -> str:
+    return (
+        f"Nobody is alive and under observation at at_age: follow-up runs from age {people['entry_age'].min():.4g} to "
+        f"{people['exit_age'].max():.4g}. at_age='entry' or 'exit' uses each person's own age."
+    )
+
+
+def check_horizons(horizon: ArrayLike) -> Floats:
+    try:
+        horizons = np.array(horizon, dtype=float, ndmin=1)
+    except (TypeError, ValueError):
+        horizons = np.zeros(0)
+    if horizons.ndim != 1 or not len(horizons) or not (np.isfinite(horizons) & (horizons > 0)).all():
+        raise DxtopicsError(f"horizon must be a positive number of years, or a list of them, not {horizon!r}.")
+    return np.asarray(pd.unique(horizons))
+
+
+def on_grid(design: Design, ages: Floats, longest: float) -> Any:
+    """(person,): whose years ahead lie within the model's ages."""
+    return (design.grid.position(ages) >= 0) & (design.grid.position(ages + longest) <= design.grid.count)
+
+
+def check_on_grid(design: Design, ages: Floats, longest: float) -> None:
+    grid = design.grid
+    if outside := np.count_nonzero(~on_grid(design, ages, longest)):
+        lowest, highest = ages.min(), ages.max() + longest
+        wider = math.floor(max(min(lowest, grid.start), 0)), math.ceil(min(max(highest, grid.end), 150))
+        raise DxtopicsError(
+            f"The model covers ages {grid.start:g} to {grid.end:g}, but these risks run from {lowest:.4g} to "
+            f"{highest:.4g}, which is outside it for {outside:,} of {len(ages):,} people. Change at_age or horizon, "
+            f"leave those people out, or fit a model with ages={wider}."
+        )
+
+
+def disease_positions(design: Design, names: Iterable[str] | str) -> list[int]:
+    """The positions in `design.diseases` of these codes, or of the diseases with these labels."""
+    known = {name: d for names in (design.labels, design.diseases) for d, name in enumerate(names)}
+    wanted = [names] if isinstance(names, str) else [str(name) for name in names]
+    for name in wanted:
+        if known.get(name, -1) >= len(design.diseases) or name in design.history_only:
+            raise DxtopicsError(f"{name!r} is history only in this model, so it has no risk.")
+        if name not in known:
+            near = get_close_matches(name, list(known), 3, 0.5) or design.diseases[:3]
+            raise DxtopicsError(
+                f"The model has no disease {name!r}. It has, for example, {', '.join(map(repr, near))}. "
+                "A code with fewer than min_cases cases is left out unless TopicModel's diseases= names it."
+            )
+    return list(dict.fromkeys(known[name] for name in wanted))
+
+
+def choose_outcomes(
+    design: Design, diseases: Iterable[str] | str | None, endpoints: Endpoints | None
+) -> tuple[list[str], Outcomes]:
+    """The names of the chosen diseases (by default all) and endpoints, and what they stand for."""
+    chosen = disease_positions(design, design.diseases if diseases is None else diseases)
+    endpoints = {} if endpoints is None else endpoints
+    if not isinstance(endpoints, Mapping) or len(endpoints) > MAX_ENDPOINTS:
+        raise DxtopicsError(f"endpoints maps up to {MAX_ENDPOINTS:,} names to codes, as in {{'CVD': ['I21', 'I63']}}.")
+    members = np.zeros((len(endpoints), len(design.diseases)), dtype=bool)
+    for row, (name, codes) in zip(members, endpoints.items(), strict=True):
+        row[disease_positions(design, codes)] = True
+        if not row.any():
+            raise DxtopicsError(f"The endpoint {name!r} has no codes.")
+        if str(name) in design.codes:
+            raise DxtopicsError(f"The endpoint {name!r} has the name of one of the model's codes. Rename it.")
+    if not chosen and not endpoints:
+        raise DxtopicsError("There is nothing to predict: name some diseases or endpoints.")
+    names = [*(design.diseases[d] for d in chosen), *map(str, endpoints)]
+    return names, Outcomes(np.array(chosen, dtype=np.int64), members)
+
+
+def history_shard(cohort: Cohort, design: Design, ages: Floats, washout: float, death_competes: bool) -> Shard:
+    """People who enter at their age, with the diagnoses that they had `washout` years before it, and nothing later."""
+    people = cohort.people.drop(columns=["died", "censor_age", "recruitment_age", "weight"], errors="ignore")
+    people = people.assign(entry_age=ages, exit_age=ages, **({"died": False} if death_competes else {}))
+    diagnoses = cohort.diagnoses
+    landmark = ages[diagnoses["person"].cat.codes.to_numpy()]
+    known = diagnoses["age"].to_numpy() <= landmark - washout + SAME_AGE
+    history = diagnoses[known].assign(age=np.minimum(diagnoses["age"].to_numpy(), landmark)[known])
+    return encode(Cohort(people, history, cohort.unknown_onset, cohort.codes), design)
+
+
+class Onsets(NamedTuple):
+    """Every modelled diagnosis of a cohort, sorted by person. An unknown onset is −∞."""
+
+    person: Any
+    disease: Any
+    age: Any
+
+    @classmethod
+    def of(cls, cohort: Cohort, design: Design) -> "Onsets":
+        table = [cohort.diagnoses, cohort.unknown_onset.assign(age=-np.inf)]
+        lookups = (pd.Index(design.diseases).get_indexer(part["code"].cat.categories) for part in table)
+        disease = np.concatenate([at[part["code"].cat.codes] for at, part in zip(lookups, table, strict=True)])
+        person = np.concatenate([part["person"].cat.codes.to_numpy(np.int32) for part in table])
+        kept = np.flatnonzero(disease >= 0)
+        kept = kept[np.argsort(person[kept], kind="stable")]
+        return cls(person[kept], disease[kept], np.concatenate([part["age"].to_numpy(float) for part in table])[kept])
+
+
+def sex_numbers(people: pd.DataFrame) -> Any:
+    """(person,): 0 for female, 1 for male, 2 for unknown."""
+    if "sex" not in people:
+        return np.full(len(people), 2)
+    return pd.Categorical(people["sex"], SEXES).codes.astype(int) % 3
+
+
+def recorded_diseases(cohort: Cohort, design: Design, death_competes: bool) -> Any:
+    """(disease,): which the cohort's source can record."""
+    recorded = cohort.codes["recorded"].reindex(design.diseases, fill_value=True).to_numpy(bool, copy=True)
+    if design.has_death:
+        recorded[-1] = death_competes
+    return recorded

@@ -1,0 +1,169 @@
+import numpy as np
+import pytest
+import xarray as xr
+from topic_oracle import awkward_model, planted_cohort
+
+import dxtopics as dx
+from dxtopics.inference.topics import fit as result
+from dxtopics.inference.topics.em.steps import e_step
+from dxtopics.inference.topics.laplace import blocks as block_module
+from dxtopics.inference.topics.laplace import gaussians, laplace
+from dxtopics.inference.topics.results import intervals, quantities
+from dxtopics.models.topics.parameters import Layout, logit_hazards, make_tables
+
+
+@pytest.fixture(scope="module")
+def model(small_model):
+    return small_model
+
+
+@pytest.fixture(scope="module")
+def blocks(model):
+    fit = dx.fit(model)
+    fit.idata["laplace"] = laplace.block_group(fit)
+    return fit
+
+
+def matrix(function, size):
+    return np.array([function(unit) for unit in np.eye(size)]).T
+
+
+def test_the_full_root_inverts_the_hessian(em):
+    root, rng = gaussians.FullRoot(em.model.shards, em.layout, em.centre), np.random.default_rng(0)
+
+    def height(z):
+        return e_step(em.model.shards, em.layout, z, with_counts=False).log_posterior
+
+    for white in rng.normal(size=(5, em.layout.size)):
+        step = 1e-3 * root.colour(white)
+        bend = (2 * height(em.centre) - height(em.centre + step) - height(em.centre - step)) / 1e-6
+        assert bend == pytest.approx(white @ white, rel=0.02)
+
+
+@pytest.mark.parametrize("n_topics", [1, 3])
+def test_the_block_root_covers_every_parameter_and_knows_its_transpose(n_topics):
+    fit = dx.fit(awkward_model(0, n_topics)[0], restarts=0)
+    root, size = laplace.block_root(fit, laplace.block_sums(fit)), fit.layout.size
+    forward = matrix(root.colour, size)
+    assert matrix(root.pull_back, size) == pytest.approx(forward.T, abs=1e-6)
+    assert root.colour(np.eye(size)) == pytest.approx(forward, abs=1e-6)
+    spreads = np.linalg.svd(forward, compute_uv=False)
+    assert spreads.min() > 0.01
+    assert spreads.max() < 1 + 1e-5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_block_is_the_sum_of_outer_products_of_slopes(seed):
+    design, rng = awkward_model(seed, 1 + seed)[0].design, np.random.default_rng(seed)
+    layout, n_topics = Layout(design), design.n_topics
+    own, shared = block_module._block_positions(layout)
+    n_strata = layout.shapes["stratum_effect"][0]
+    cases, (sure, evidence) = rng.random((design.grid.count, n_topics)), rng.random((2, n_topics))
+    mean, variance = rng.random((2, n_strata))
+
+    zero, *moved = (
+        make_tables(design, layout.split(values))
+        for values in (np.zeros(layout.size), *np.eye(layout.size)[[*own[0], *shared]])
+    )
+    by_stratum = np.array([each.stratum[:, 0] for each in moved])
+    by_hazard = np.array([(logit_hazards(design, each) - logit_hazards(design, zero))[0] for each in moved])
+    by_evidence = np.array([each.evidence[0] for each in moved])
+    expected = by_evidence @ np.diag(evidence) @ by_evidence.T
+    for slopes, count in zip(by_hazard.swapaxes(0, 1), cases, strict=True):
+        unsure, offset = count * (1 - sure), by_stratum @ mean
+        expected += slopes @ (np.diag(count * sure) + np.outer(unsure, unsure) / unsure.sum()) @ slopes.T
+        expected += np.outer(offset, slopes @ count) + np.outer(slopes @ count, offset)
+        expected += count.sum() * (np.outer(offset, offset) + by_stratum @ np.diag(variance) @ by_stratum.T)
+    found = block_module.DiseaseInformation(layout)(cases, sure, evidence, mean, variance)
+    assert found == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_bounds_are_the_quantiles_of_the_draws(seed):
+    rng = np.random.default_rng(seed)
+    draws, interval = rng.normal(size=(1 + seed**3, 4, 3)), rng.uniform(0.01, 0.99)
+    draws[-1, 0, 0] = np.nan
+    expected = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    found = intervals.with_bounds(draws[0], draws, interval)
+    np.testing.assert_allclose(np.moveaxis(found, -1, 0), [draws[0], *expected])
+
+
+def test_hazards_of_a_few_diseases_at_a_time_are_those_of_all_at_once(monkeypatch):
+    fit = dx.fit(awkward_model(0)[0], restarts=0)
+    whole = fit.estimate(lambda tables: quantities.hazards(fit.design, tables), 0.8)
+    monkeypatch.setattr(result, "CELLS_AT_ONCE", whole.size * 200)
+    np.testing.assert_allclose(fit.hazards(0.8), whole, rtol=1e-12)
+    chosen = [3, 0, 3]
+    some = fit.estimate(lambda tables: quantities.hazards(fit.design.of_diseases(chosen), tables), 0.8, chosen)
+    np.testing.assert_allclose(some, whole[:, chosen], rtol=1e-12)
+
+
+def test_blocks_are_near_the_whole_hessian_with_one_topic(model):
+    fit = dx.fit(model.with_topics(1))
+    roots = gaussians.FullRoot(model.shards, fit.layout, fit.centre), laplace.block_root(fit, laplace.block_sums(fit))
+
+    def log_hazards(z):
+        return np.log(quantities.hazards(fit.design, fit.layout.tables(z))).ravel()
+
+    slopes = matrix(
+        lambda unit: (log_hazards(fit.centre + 1e-6 * unit) - log_hazards(fit.centre)) / 1e-6, fit.layout.size
+    )
+    exact, approximate = (np.linalg.norm(slopes @ matrix(root.colour, fit.layout.size), axis=1) for root in roots)
+    # The blocks spread a disease's cases over age as if nobody left the risk set, which shows at the oldest ages.
+    errors = np.abs(approximate / exact - 1)
+    assert np.median(errors) < 0.06
+    assert errors.max() < 0.35
+
+
+@pytest.mark.parametrize(("which", "least"), [("em", 0.75), ("blocks", 0.5)])
+def test_intervals_are_about_as_wide_as_those_of_nuts(request, nuts, which, least):
+    def widths(fit):
+        bounds = np.log(fit.hazards(0.9)), fit.loadings(0.9)
+        return np.array([float((each.sel(bound="upper") - each.sel(bound="lower")).median()) for each in bounds])
+
+    ratios = widths(request.getfixturevalue(which)) / widths(nuts)
+    assert ((ratios > least) & (ratios < 1.3)).all()
+
+
+@pytest.mark.parametrize(("which", "hessian"), [("em", "full"), ("blocks", "blocks")])
+def test_intervals_survive_saving_without_people(request, tmp_path, which, hessian):
+    fit = request.getfixturevalue(which)
+    fit.save(tmp_path / "fit.nc")
+    loaded = dx.load(tmp_path / "fit.nc")
+    assert loaded.idata["laplace"].attrs["hessian"] == hessian
+    assert len(fit.model.cohort) not in loaded.idata["laplace"].sizes.values()
+    assert loaded.interval_draws() == pytest.approx(fit.interval_draws(), abs=1e-9)
+    xr.testing.assert_allclose(loaded.loadings(0.8), fit.loadings(0.8))
+    assert len(loaded.interval_draws(10)) == 10
+
+
+def test_intervals_wait_until_needed_and_repeat(model, em):
+    again = dx.fit(model)
+    assert "laplace" not in again.idata
+    assert np.array_equal(again.interval_draws(), em.interval_draws())
+
+
+def test_a_large_model_gets_blocks_whose_draws_expect_the_observed_cases():
+    model = dx.TopicModel(planted_cohort(1000, 120, 3, seed=0)[0], 4, min_cases=5)
+    fit = dx.fit(model, restarts=0)
+    draws = fit.interval_draws(20)
+    assert fit.idata["laplace"].attrs["hessian"] == "blocks"
+
+    def cases(points):
+        counts = (quantities.expected_counts(model.shards, fit.design, fit.layout.tables(z)) for z in points)
+        return np.mean([each.expected.sum() for each in counts]) / model.crude.cases.sum()
+
+    assert cases(draws) == pytest.approx(1, abs=0.02)
+    assert cases(draws - draws.mean(0) + fit.centre) > 1.04
+
+
+def test_a_model_too_large_for_intervals_still_saves(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(block_module, "MAX_CELLS", 10)
+    monkeypatch.setattr(laplace, "MOST_PARAMETERS", 10)
+    fit = dx.fit(model, restarts=0)
+    with pytest.warns(dx.DxtopicsWarning, match="saved without intervals"):
+        fit.save(tmp_path / "fit.nc")
+    with pytest.raises(dx.DxtopicsError, match="fewer topics"):
+        fit.hazards(0.9)
+    with pytest.raises(dx.DxtopicsError, match="saved without intervals"):
+        dx.load(tmp_path / "fit.nc").hazards(0.9)
