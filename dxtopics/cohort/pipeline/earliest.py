@@ -1,16 +1,16 @@
 """The two compiled loops of reading: finding each person's earliest records, and putting them in order."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from dxtopics.cohort.tables.dates import DAYS_PER_YEAR
+from dxtopics.compiling import cached
 
 type Ints = NDArray[np.int32]
 type Floats = NDArray[np.float64]
 
 
-@numba.njit(cache=True, nogil=True)
+@cached
 def earliest_days(person: Ints, code: Ints, age: Floats, n_people: int, n_codes: int, days: int) -> NDArray[np.int8]:
     """Keep, for each person and code, the first record on each of the earliest `days` different days.
 
@@ -53,7 +53,7 @@ def earliest_days(person: Ints, code: Ints, age: Floats, n_people: int, n_codes:
     return rank[:kept]
 
 
-@numba.njit(cache=True, nogil=True)
+@cached
 def sort_within_people(person: Ints, code: Ints, age: Floats) -> None:
     """Sort each person's run of records by age and then code, in place. Runs are short, so Shell's sort suits them."""
     start = 0

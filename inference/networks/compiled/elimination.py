@@ -13,6 +13,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from dxtopics.compiling import cached
+
 type Ints = NDArray[np.int64]
 
 MAX_WIDTH = 48  # a bucket of more variables has over 10^14 entries
@@ -33,7 +35,7 @@ class Buckets(NamedTuple):
     entries: float  # of all buckets and messages; infinite if a bucket is too wide
 
 
-@njit(cache=True, nogil=True)
+@cached
 def bucket_tree(scope_start: Ints, scope: Ints, size: Ints, order: Ints) -> Buckets:
     """Eliminate symbolically in `order`, in time linear in the result. Variables of size 1 are skipped."""
     n_factors = len(scope_start) - 1
@@ -88,7 +90,7 @@ def bucket_tree(scope_start: Ints, scope: Ints, size: Ints, order: Ints) -> Buck
     return Buckets(members, width, parent, first_input, next_input, entries)
 
 
-@njit(cache=True, nogil=True)
+@cached
 def greedy_order(scope_start: Ints, scope: Ints, size: Ints, attempt: int, bound: float, order: Ints) -> float:
     """Write a greedy elimination order into `order`, and return its entries, or infinity once they reach `bound`.
 

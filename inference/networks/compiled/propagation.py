@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from dxtopics.compiling import cached
 from dxtopics.inference.networks.compiled.elimination import (
     ATTEMPT_COST,
     HOPELESS,
@@ -169,7 +170,7 @@ def _distribute(state_start: Ints, tree: Tree, asked: Ints, column: Ints, margin
                 marginals[column[node] + live[state_start[node] + state]] = min(total, 1.0)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached
 def propagate(factors: Factors, evidence: Ints, column: Ints, marginals: Floats, need: int, max_entries: float) -> Tree:
     """Answer one query.
 
@@ -239,7 +240,7 @@ def propagate(factors: Factors, evidence: Ints, column: Ints, marginals: Floats,
     return Tree(log_probability, buckets, size, live, start, tables)
 
 
-@njit(cache=True, nogil=True)
+@cached
 def propagate_cases(
     factors: Factors,
     cases: Ints,

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import njit
 
+from dxtopics.compiling import cached
 from dxtopics.inference.networks.compiled.elimination import Ints
 from dxtopics.inference.networks.compiled.passes import Factors, Offsets, factor_strides, fill_offsets, lean
 
@@ -19,7 +20,7 @@ def _root(link: Ints, node: int) -> int:
     return node
 
 
-@njit(cache=True, nogil=True)
+@cached
 def select_factors(factors: Factors, evidence: Ints, column: Ints, need: int) -> Ints:
     """Flag the factors that a query needs.
 

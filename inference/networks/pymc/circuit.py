@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dxtopics.compiling import cached
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.networks.compiled.compiled import CompiledNetwork
 from dxtopics.inference.networks.compiled.elimination import Ints
@@ -124,7 +124,7 @@ def build_circuit(compiled: CompiledNetwork, cases: Codes, counts: Ints) -> Circ
     return Circuit(np.array(builder.blocks, np.int64).reshape(-1, 3), operands, weights)
 
 
-@njit(cache=True, nogil=True)
+@cached
 def evaluate(log_entries: Floats, blocks: Ints, operands: Ints, weights: Floats) -> tuple[float, Floats]:
     """Return the log-likelihood, and its gradient by the logs of the table entries: their expected counts."""
     value = np.empty(len(weights))

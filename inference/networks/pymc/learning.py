@@ -1,9 +1,7 @@
 """A network's tables as Dirichlet variables in PyMC, learned from cases with missing cells."""
 
-import inspect
 import itertools
 import math
-import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +14,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
+from dxtopics.compiling import source_digest
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.networks.compiled.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior
 from dxtopics.inference.networks.pymc import circuit
@@ -56,7 +55,7 @@ def _compiled_likelihood(op: CasesLikelihood, node: Any, **kwargs: Any) -> tuple
         return np.asarray(value), gradient
 
     # PyTensor keeps the compiled code until this number changes.
-    return likelihood, zlib.crc32(inspect.getsource(circuit).encode())
+    return likelihood, source_digest(__name__)
 
 
 def learning_model(network: Network, cases: Cases, learn: str | Iterable[str] | None, prior_cases: float) -> pm.Model:

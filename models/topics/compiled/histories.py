@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
+from dxtopics.compiling import cached
 from dxtopics.models.topics.compiled.kernel import covariate_factor, lag, topic_weights
 from dxtopics.models.topics.compiled.lanes import Lanes, lanes_for, total, zeros
 from dxtopics.models.topics.design import Design
@@ -123,7 +123,7 @@ def draw_events(shard: Shard, design: Design, tables: Tables, rng: np.random.Gen
     return person.astype(int), disease.astype(int), position
 
 
-@njit(cache=True, nogil=True)
+@cached
 def _draw_group(
     lanes: Lanes, tables: Tables, cumulative: Any, death: int, people: Shard, group: int, rng: np.random.Generator
 ) -> Any:

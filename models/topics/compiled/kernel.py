@@ -11,8 +11,8 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dxtopics.compiling import cached
 from dxtopics.models.topics.compiled.lanes import (
     Lanes,
     Rows,
@@ -112,7 +112,7 @@ class _Tile(NamedTuple):
     cases: Rows  # (disease, age)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached
 def run_kernel(lanes: Lanes, tables: Tables, basis: Any, death: int, people: Shard, detail: int) -> Pass:
     """One serial pass over a shard. `basis` is the design's topic basis; `death` is the last disease's index."""
     n_diseases, n_ages = tables.common.shape

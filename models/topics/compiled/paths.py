@@ -10,8 +10,8 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from dxtopics.compiling import cached
 from dxtopics.models.topics.compiled.kernel import covariate_factor, lag, topic_weights
 from dxtopics.models.topics.compiled.lanes import (
     Lanes,
@@ -216,7 +216,7 @@ def _diagnose(
         left = int(np.int64(kept))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached
 def _follow_group(
     lanes: Lanes,
     tables: Tables,

@@ -1,9 +1,7 @@
 """The kernel, and the drawing of histories, as PyTensor Ops."""
 
-import hashlib
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from uuid import uuid4
@@ -18,6 +16,7 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch import basic as dispatch
 from pytensor.raise_op import Assert
 
+from dxtopics.compiling import source_digest
 from dxtopics.models.topics.compiled.kernel import GRADIENT, run_kernel
 from dxtopics.models.topics.compiled.lanes import lanes_for
 from dxtopics.models.topics.design import Design
@@ -87,15 +86,9 @@ def _evaluator(width: int) -> Callable[..., Any]:
     return evaluate
 
 
-def source_version() -> int:
-    """PyTensor reuses compiled code until this changes, so it is a digest of all the source that goes into it."""
-    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return int.from_bytes(hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()[:8])
-
-
 @dispatch.register_funcify_default_op_cache_key(LogLikelihood)
 def _compile_log_likelihood(op: LogLikelihood, **_: Any) -> Any:
-    return dispatch.numba_njit(_evaluator(op.width), fastmath=False), source_version()
+    return dispatch.numba_njit(_evaluator(op.width), fastmath=False), source_digest(__name__)
 
 
 def log_likelihood_of(people: Shard, design: Design) -> Callable[[Tables], Any]:

@@ -212,17 +212,6 @@ def test_bad_priors_are_refused(em, options, message):
         em.model.to_pymc(**options)
 
 
-def test_the_cache_key_follows_the_source(tmp_path, monkeypatch):
-    for name in ("kernel", "lanes", "ops", "parameters", "shard"):
-        (tmp_path / f"{name}.py").write_text(name)
-    monkeypatch.setattr(ops, "__file__", str(tmp_path / "ops.py"))
-    versions = {ops.source_version()}
-    for name in ("kernel", "lanes", "kernel_parts"):
-        (tmp_path / f"{name}.py").write_text("edited")
-        versions.add(ops.source_version())
-    assert len(versions) == 4
-
-
 @pytest.mark.filterwarnings("ignore:The chains have not converged")
 def test_users_can_sample_it_themselves_and_get_a_fit(em, nuts, people, tmp_path):
     declared = em.model.to_pymc(hyperpriors={"decay": lambda name: pm.LogNormal(name, 0, 0.2)})
