@@ -1,8 +1,8 @@
 """The one table writer: atomic, streaming, and safe to open in a spreadsheet."""
 
 import gzip
-import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.files import check_writable, replaced_atomically
+from dxtopics.files import PathName, check_writable, make_folder, real, replaced_atomically
 
 # A spreadsheet runs text that starts with one of these signs, so it gets a leading apostrophe, which the reader takes
 # off again. Text that already looks escaped gets one more, and plain negative numbers (OMOP ids) need none.
@@ -22,44 +22,77 @@ _NEGATIVE_NUMBER = r"^-[0-9]+(\.[0-9]+)?$"
 _SEPARATORS = {".csv": ",", ".csv.gz": ",", ".tsv": "\t", ".tsv.gz": "\t"}
 
 
-def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
+type Frames = pd.DataFrame | Iterable[pd.DataFrame]
+
+
+def write_table(table: Frames, path: PathName, *, private: bool = True) -> None:
     """Write a DataFrame, or a stream of DataFrames with the same columns, without the index.
 
     The name chooses the format: `.parquet`, or `.csv` or `.tsv` with an optional `.gz`. The file appears only once it
     is complete. In text formats, text that a spreadsheet would run as a formula is written with a leading apostrophe.
+    A new file is for its owner only, unless it is not `private` because it describes no one person.
     """
-    path = Path(path)
     suffix = table_format(path)
-    frames = iter([table] if isinstance(table, pd.DataFrame) else table)
-    first = next(frames, None)
-    if first is None:
-        raise DxtopicsError(f"There is nothing to write to {path}.")
-    parts = (_to_arrow(frame) for frame in chain([first], frames))
-    with replaced_atomically(path) as draft:
-        if suffix == ".parquet":
-            head = next(parts)
-            with pyarrow.parquet.ParquetWriter(draft, head.schema) as writer:
-                for part in chain([head], parts):
-                    writer.write_table(part.cast(head.schema))
-        else:
-            with gzip.open(draft, "wb", compresslevel=3) if suffix.endswith(".gz") else draft.open("wb") as file:
-                for number, part in enumerate(parts):
-                    options = pyarrow.csv.WriteOptions(include_header=number == 0, delimiter=_SEPARATORS[suffix])
-                    names = _escape(pa.array(part.column_names)).to_pylist()
-                    pyarrow.csv.write_csv(pa.table([_escape(column) for column in part.columns], names), file, options)
+    with replaced_atomically(path, private=private) as draft:
+        _write(table, draft, suffix)
 
 
-def table_format(path: str | os.PathLike[str]) -> str:
+def write_cohort_tables(
+    tables: Mapping[str, Frames | str], folder: PathName, format: str, sources: Collection[Path]
+) -> None:
+    """Write a cohort's tables by name, all or none. They replace only those of another cohort that was written there.
+
+    Text is written as it is, under its whole file name. `sources` are the files that this cohort was read from.
+    """
+    if format not in ("csv", "parquet"):
+        raise DxtopicsError(f"format must be 'csv' or 'parquet', not {format!r}.")
+    paths = {
+        name: Path(folder, name if isinstance(table, str) else f"{name}.{format}") for name, table in tables.items()
+    }
+    existing = [path for path in paths.values() if real(path).exists()]
+    if own := [path for path in existing if real(path) in sources]:
+        raise DxtopicsError(f"Cannot write {own[0]}: the cohort was read from it. Choose another folder.")
+    if existing and paths["categorical"] not in existing:
+        raise DxtopicsError(
+            f"Cannot write {existing[0]}: it exists, and cohort.write did not make it. Choose another folder."
+        )
+    make_folder(folder, private=True)
+    with ExitStack() as drafts:
+        files = [drafts.enter_context(replaced_atomically(path, "cohort", private=True)) for path in paths.values()]
+        for table, file in zip(tables.values(), files, strict=True):
+            if isinstance(table, str):
+                file.write_text(table, encoding="utf-8")
+            else:
+                _write(table, file, f".{format}")
+
+
+def table_format(path: PathName) -> str:
     """Return the suffix that chooses `path`'s format, or say why `write_table` cannot write there.
 
     Call it before a long computation whose result goes to `path`.
     """
-    path = Path(path)
-    suffix = next((suffix for suffix in (".parquet", *_SEPARATORS) if path.name.lower().endswith(suffix)), None)
+    name = Path(path).name.lower()
+    suffix = next((suffix for suffix in (".parquet", *_SEPARATORS) if name.endswith(suffix)), None)
     if suffix is None:
         raise DxtopicsError(f"Cannot tell a format from the name {path}: end it in .csv, .tsv, .csv.gz or .parquet.")
     check_writable(path)
     return suffix
+
+
+def _write(table: Frames, path: Path, suffix: str) -> None:
+    parts = map(_to_arrow, [table] if isinstance(table, pd.DataFrame) else table)
+    if (head := next(parts, None)) is None:
+        raise DxtopicsError(f"There is nothing to write to {path.name}.")
+    if suffix == ".parquet":
+        with pyarrow.parquet.ParquetWriter(path, head.schema) as writer:
+            for part in chain([head], parts):
+                writer.write_table(part.cast(head.schema))
+        return
+    with gzip.open(path, "wb", compresslevel=3) if suffix.endswith(".gz") else path.open("wb") as file:
+        for number, part in enumerate(chain([head], parts)):
+            options = pyarrow.csv.WriteOptions(include_header=number == 0, delimiter=_SEPARATORS[suffix])
+            names = _escape(pa.array(part.column_names)).to_pylist()
+            pyarrow.csv.write_csv(pa.table([_escape(column) for column in part.columns], names), file, options)
 
 
 def _to_arrow(frame: pd.DataFrame) -> pa.Table:
