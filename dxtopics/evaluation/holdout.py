@@ -1,24 +1,25 @@
 """`evaluate`: who is scored, what became of them, and the scores that the model stands beside."""
 
 import math
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import batched, product
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.cohort import Cohort
-from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.cohort.options import warn
+from dxtopics.errors import DxtopicsError
 from dxtopics.evaluation.metrics import FollowUp
-from dxtopics.evaluation.outside_scores import align_score
-from dxtopics.evaluation.result import BASELINE, MODEL, Evaluation
+from dxtopics.evaluation.outside_scores import align_scores
+from dxtopics.evaluation.result import BASELINE, EVERYONE, MODEL, SETTING, Evaluation
 from dxtopics.evaluation.scoring import Means, Row, Scored, Scorer
+from dxtopics.evaluation.subgroups import By, landmarks, members, subgroups
 from dxtopics.inference.topics.checks.overlap import seen_people
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.intervals import check_interval
@@ -30,32 +31,39 @@ from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.landmark import SAME_AGE, AtAge, Endpoints
 from dxtopics.models.topics.people.parts import in_threads, thread_count
-from dxtopics.models.topics.priors import Floats
 
 # More risks than this are not held together: the paths are simulated again for each batch of outcomes.
 _RISKS_AT_ONCE = 150_000_000
 _DECIMALS = 8
 # Scoring fewer people is mostly Python, and threads would only queue for the interpreter.
 _PEOPLE_FOR_THREADS = 10_000
+_CALENDAR_SLACK = 2 / 365.25
+_MOST_THRESHOLDS = 200
+
+type _Found = tuple[str, str, float, Scored]  # the outcome, the subgroup and the horizon, and how a score did there
 
 
 def _bounded(*names: str) -> list[str]:
     return [name + end for name in names for end in ("", "_lower", "_upper")]
 
 
-_TABLE = [
-    "disease",
-    "label",
-    "horizon",
-    "score",
-    "people",
-    "cases",
-    "non_cases",
-    *_bounded("auc", "auc_difference", "brier"),
-]
-_TABLE += [*_bounded("observed"), "expected", *_bounded("observed_over_expected", "slope")]
-_SUMMARY = ["horizon", "score", "outcomes", *_bounded("auc", "auc_difference", "brier", "observed_over_expected")]
-_CURVES = ["disease", "label", "horizon", "score", "group", "people", "cases", "expected", *_bounded("observed")]
+_OUTCOME = ["disease", "label", *SETTING, "score"]
+_COLUMNS = {
+    "table": [
+        *_OUTCOME,
+        *("people", "cases", "non_cases"),
+        *_bounded("auc", "auc_difference", "brier", "observed"),
+        "expected",
+        *_bounded("observed_over_expected", "slope"),
+    ],
+    "summary": [*SETTING, "score", "outcomes", *_bounded("auc", "auc_difference", "brier", "observed_over_expected")],
+    "curves": [*_OUTCOME, "group", "people", "cases", "expected", *_bounded("observed")],
+    "decisions": [
+        *_OUTCOME,
+        *("threshold", "treated", "cases", "non_cases"),
+        *_bounded("net_benefit", "net_benefit_difference"),
+    ],
+}
 
 
 def evaluate(
@@ -67,7 +75,9 @@ def evaluate(
     diseases: Iterable[str] | str | None = None,
     endpoints: Endpoints | None = None,
     washout: float = 0.0,
-    scores: Mapping[str, Any] | None = None,
+    scores: Mapping[str, object] | None = None,
+    by: By | None = None,
+    thresholds: ArrayLike = (),
     interval: float = 0.95,
     min_cases: int = 10,
     paths: int | None = None,
@@ -82,11 +92,14 @@ def evaluate(
     Args:
         fit: A fit, saved or not. Its baseline was learned from the same people.
         cohort: People that the fit has not seen.
-        at_age, horizon, diseases, endpoints, washout, paths, seed: As in `Fit.predict`.
+        at_age: As in `Fit.predict`; or a list of landmark ages, such as `[50, 60, 70]`, each scored on its own.
+        horizon, diseases, endpoints, washout, paths, seed: As in `Fit.predict`.
         scores: Outside scores by name, as in `{"QRISK": {"ASCVD": "qrisk"}}`. Each is a column of `cohort.people`, a
             Series by person id or one value a row, for every outcome; a dict or DataFrame of those by outcome; or
             the result of another fit's `predict`. People without a value are left out of that score's rows. Only a
             score within 0 to 1 is taken as a risk, and gets a Brier score and calibration.
+        by: A column of `cohort.people`, or a Series by person id. Each of its levels is scored too, as a subgroup.
+        thresholds: Risks above which one would act, such as `[0.05, 0.1, 0.2]`, for decision curves.
         interval: The level of the confidence intervals.
         min_cases: The cases, and non-cases, that an outcome needs to enter the summary, and a point of a curve.
     """
@@ -95,64 +108,102 @@ def evaluate(
     check_interval(0 if interval is None else interval)
     if not isinstance(min_cases, Integral) or min_cases < 1:
         raise DxtopicsError(f"min_cases must be a whole number, one or more, not {min_cases!r}.")
-    if not isinstance(scores := {} if scores is None else scores, Mapping) or {MODEL, BASELINE} & scores.keys():
-        raise DxtopicsError(f"scores maps names other than {MODEL!r} and {BASELINE!r} to scores: {{'QRISK': 'qrisk'}}.")
+    scorer = Scorer(interval, int(min_cases), _check_thresholds(thresholds))
     everyone = landmark.people_of(cohort)
-    options: dict[str, Any] = {"diseases": diseases, "endpoints": endpoints, "washout": washout, "paths": paths}
-    predictor = Predictor.of(fit, horizon, **options, seed=seed, death_competes="died" in everyone)
-    outside = {
-        str(name): align_score(name, given, everyone, predictor.names, predictor.horizons)
-        for name, given in scores.items()
-    }
-    ages = landmark.landmark_ages(everyone, at_age)
-    rows = _choose_people(fit.design, everyone, ages, predictor.horizons.max())
-    study = _Study(fit, cohort.take(rows), ages[rows], predictor, Scorer(interval, int(min_cases)), outside, rows)
-    _warn_if_seen(fit, cohort, rows)
+    competes = "died" in everyone
+    predictor = Predictor.of(
+        fit,
+        horizon,
+        diseases=diseases,
+        endpoints=endpoints,
+        washout=washout,
+        paths=paths,
+        seed=seed,
+        death_competes=competes,
+    )
+    starts, levels = landmarks(everyone, at_age), None if by is None else subgroups(everyone, by)
+    outside = align_scores(scores, everyone, predictor.names, predictor.horizons, one_landmark=len(starts) == 1)
+    chosen = {}
+    for start, ages in starts.items():
+        chosen[start] = _choose_people(fit.design, everyone, ages, predictor.horizons.max(), start)
+    scored = np.unique(np.concatenate(list(chosen.values())))
+    _warn_if_seen(fit, cohort, scored)
     warn_never_recorded(fit, cohort)
+
+    found: dict[str, list[Row]] = {name: [] for name in _COLUMNS}
     with threadpool_limits(1, "blas"):
-        return study.run()
+        for start, rows in chosen.items():
+            study = _Study(fit, cohort.take(rows), starts[start][rows], predictor, scorer, outside, rows)
+            groups = {EVERYONE: np.arange(len(rows))} | ({} if levels is None else members(levels[rows]))
+            for name, row in study.run(groups):
+                found[name].append({"at_age": start} | row)
+    unasked = ["at_age"] * (None in starts) + ["subgroup"] * (by is None)
+    tables = {name: pd.DataFrame(found[name], columns=_COLUMNS[name]).drop(columns=unasked) for name in found}
+    return Evaluation(**tables, people=len(scored), interval=interval, min_cases=scorer.min_cases)
 
 
-def _choose_people(design: Design, people: pd.DataFrame, ages: Floats, longest: float) -> Any:
-    chosen = landmark.under_observation(people, ages)
+def _check_thresholds(thresholds: ArrayLike) -> tuple[float, ...]:
+    try:
+        risks = np.unique(np.array(thresholds, dtype=float))
+    except (TypeError, ValueError):
+        risks = np.zeros(1)
+    if len(risks) > _MOST_THRESHOLDS or not ((risks > 0) & (risks < 1)).all():
+        raise DxtopicsError(f"thresholds takes up to {_MOST_THRESHOLDS} risks between 0 and 1, such as 0.1 for 10%.")
+    return tuple(risks.tolist())
+
+
+def _choose_people(design: Design, people: pd.DataFrame, ages: Floats, longest: float, start: float | None) -> Ints:
+    chosen, where = landmark.under_observation(people, ages), "at_age" if start is None else f"at_age {start:g}"
     if "recruitment_age" in people:
         # Anyone recruited later is known to have lived until then.
         chosen &= ~(people["recruitment_age"].to_numpy() > ages + SAME_AGE)
         if not chosen.any():
-            raise DxtopicsError("Nobody is recruited and under observation at at_age. Try at_age='recruitment_age'.")
-    if not chosen.any():
-        raise DxtopicsError(landmark.nobody_present(people))
-    covered = chosen & landmark.on_grid(design, ages, longest)
-    if not covered.any():
-        landmark.check_on_grid(design, ages[chosen], longest)
-    if (followed := (people["exit_age"].to_numpy() - ages)[covered].max()) < longest - SAME_AGE:
+            raise DxtopicsError(f"Nobody is recruited and under observation at {where}. Try at_age='recruitment_age'.")
+    covered = covered_people(design, people, ages, longest, chosen)
+    if (followed := (people["exit_age"].to_numpy() - ages)[covered].max()) < _all_but_reached(longest):
+        shorter = math.floor(1000 * followed) / 1000
         raise DxtopicsError(
-            f"Nobody is followed for {longest:g} years from at_age: the longest is {followed:.3g}. Shorten the horizon."
-        )
-    if left_out := np.count_nonzero(chosen & ~covered):
-        warnings.warn(
-            f"{left_out:,} of {np.count_nonzero(chosen):,} people are left out, because their {longest:g} years ahead "
-            f"lie outside the model's ages, {design.grid.start:g} to {design.grid.end:g}. A model with wider ages= "
-            "would score them.",
-            DxtopicsWarning,
-            stacklevel=3,
+            f"Nobody is followed for {longest:g} years from {where}: the longest is {shorter:g}. Shorten the horizon."
         )
     return np.flatnonzero(covered)
 
 
-def was_trained_on(fit: Fit, cohort: Cohort) -> Any:
+def _all_but_reached(horizon: float) -> float:
+    """Follow-up this long counts as reaching the horizon: five calendar years can be 4.9993 years of 365.25 days."""
+    return horizon - min(_CALENDAR_SLACK, _CALENDAR_SLACK * horizon)
+
+
+def covered_people(design: Design, people: pd.DataFrame, ages: Floats, longest: float, present: Flags) -> Flags:
+    """Those of the people who are `present` whose years ahead lie within the model's ages. It warns of the others."""
+    if not present.any():
+        raise DxtopicsError(landmark.nobody_present(people))
+    covered: Flags = present & landmark.on_grid(design, ages, longest)
+    if not covered.any():
+        landmark.check_on_grid(design, ages[present], longest)
+    if left_out := np.count_nonzero(present & ~covered):
+        warn(
+            f"{left_out:,} of {np.count_nonzero(present):,} people are left out, because their {longest:g} years ahead "
+            f"lie outside the model's ages, {design.grid.start:g} to {design.grid.end:g}. A model with wider ages= "
+            "would cover them."
+        )
+    return covered
+
+
+def sampling_weights(people: pd.DataFrame) -> Floats:
+    return np.asarray(people["weight"].to_numpy(float)) if "weight" in people else np.ones(len(people))
+
+
+def was_trained_on(fit: Fit, cohort: Cohort) -> Flags:
     """(person,): who is among the training people. A fit without them can recognise only its whole cohort."""
     digests = fit.idata.attrs["cohort_digest"], fit.idata.attrs.get("recalibration_digest")
-    return seen_people(cohort, digests, fit.model)
+    return np.asarray(seen_people(cohort, digests, fit.model))
 
 
-def _warn_if_seen(fit: Fit, cohort: Cohort, rows: Any) -> None:
+def _warn_if_seen(fit: Fit, cohort: Cohort, rows: Ints) -> None:
     if seen := np.count_nonzero(was_trained_on(fit, cohort)[rows]):
-        warnings.warn(
+        warn(
             f"The fit was trained on {seen:,} of these {len(rows):,} people, so its scores are too good. Hold people "
-            "out with train, test = cohort.split(0.2).",
-            DxtopicsWarning,
-            stacklevel=3,
+            "out with train, test = cohort.split(0.2)."
         )
 
 
@@ -167,14 +218,14 @@ class _Study:
         predictor: Predictor,
         scorer: Scorer,
         outside: Mapping[str, Mapping[str, Floats]],
-        rows: Any,
+        rows: Ints,
     ) -> None:
         self.cohort, self.ages, self.predictor, self.scorer = cohort, ages, predictor, scorer
         self.outside, self.rows = outside, rows
         design, people, competes = fit.design, cohort.people, predictor.death_competes
         self.labels = dict(zip(design.codes, design.labels, strict=True))
         self.sex = landmark.sex_numbers(people)
-        self.weight = people["weight"].to_numpy(float) if "weight" in people else np.ones(len(people))
+        self.weight = sampling_weights(people)
         # Rounding makes ties of times that differ only by the arithmetic of ages.
         self.exit_time = (people["exit_age"].to_numpy() - ages).round(_DECIMALS)
         self.dies = people["died"].to_numpy(bool) if competes else np.zeros(len(people), dtype=bool)
@@ -189,63 +240,65 @@ class _Study:
         self.rates = -np.log1p(-fit.idata["aggregates"]["age_and_sex_hazard"].to_numpy()) * self.counted[:, :, None]
         self.kinds, self.kind = np.unique(np.stack([self.sex, ages]), axis=1, return_inverse=True)
 
-    def run(self) -> Evaluation:
-        horizons, table, curves = self.predictor.horizons, list[Row](), list[Row]()
-        means = {key: Means(self.weight) for key in product(horizons, (MODEL, BASELINE, *self.outside))}
+    def run(self, groups: Mapping[str, Ints]) -> Iterator[tuple[str, Row]]:
+        """Each row, with the name of its table, for each group of positions among these people."""
+        horizons = self.predictor.horizons
+        keys = product(groups, horizons, (MODEL, BASELINE, *self.outside))
+        means: dict[tuple[str, float, object], Means] = {key: Means(self.weight[groups[key[0]]]) for key in keys}
         size = max(_RISKS_AT_ONCE // (len(self.ages) * len(horizons)), 1)
         for start in range(0, len(self.predictor.names), size):
-            for name, horizon, scored in self._score_batch(slice(start, start + size)):
-                key = {"disease": name, "label": self.labels.get(name, name), "horizon": horizon}
-                table.append(key | scored.row)
-                curves += [key | point for point in scored.curve]
-                means[horizon, scored.row["score"]].add(scored)
-        summary = [
-            {"horizon": horizon, "score": name, "outcomes": each.outcomes, **self.scorer.columns(each.estimates())}
-            for (horizon, name), each in means.items()
-        ]
-        return Evaluation(
-            pd.DataFrame(table, columns=_TABLE),
-            pd.DataFrame(summary, columns=_SUMMARY),
-            pd.DataFrame(curves, columns=_CURVES),
-            len(self.ages),
-            self.scorer.interval,
-            self.scorer.min_cases,
-        )
+            for name, group, horizon, scored in self._score_batch(slice(start, start + size), groups):
+                key: Row = {
+                    "disease": name,
+                    "label": self.labels.get(name, name),
+                    "subgroup": group,
+                    "horizon": horizon,
+                }
+                for table, rows in (("table", [scored.row]), ("curves", scored.curve), ("decisions", scored.decisions)):
+                    yield from ((table, key | row) for row in rows)
+                means[group, horizon, scored.row["score"]].add(scored)
+        for (group, horizon, score), each in means.items():
+            key = {"subgroup": group, "horizon": horizon, "score": score, "outcomes": each.outcomes}
+            yield "summary", key | self.scorer.columns(each.estimates())
 
-    def _score_batch(self, batch: slice) -> Iterable[tuple[str, float, Scored]]:
+    def _score_batch(self, batch: slice, groups: Mapping[str, Ints]) -> Iterator[_Found]:
         predictor, (diseases, endpoints) = self.predictor, self.predictor.outcomes
         of_endpoints = slice(max(batch.start - len(diseases), 0), max(batch.stop - len(diseases), 0))
         predictor = replace(
             predictor, names=predictor.names[batch], outcomes=Outcomes(diseases[batch], endpoints[of_endpoints])
         )
-        members = [*([d] for d in diseases[batch]), *map(np.flatnonzero, endpoints[of_endpoints])]
+        codes = [*diseases[batch, None], *map(np.flatnonzero, endpoints[of_endpoints])]
         risks = np.empty((*predictor.shape, len(self.ages)), dtype=np.float32)
         for rows, found in predictor.chunks(self.cohort, self.ages):
             risks[..., rows] = np.moveaxis(found, 0, -1)
         mapper: Mapper = in_threads if len(self.ages) >= _PEOPLE_FOR_THREADS else map
-        for some in batched(zip(predictor.names, members, risks, strict=True), 2 * thread_count()):
-            for scored in mapper(lambda outcome: list(self._score_outcome(*outcome)), some):
+        for some in batched(zip(predictor.names, codes, risks, strict=True), 2 * thread_count()):
+            for scored in mapper(lambda outcome: list(self._score_outcome(groups, *outcome)), some):
                 yield from scored
 
-    def _score_outcome(self, name: str, members: Any, risks: Floats) -> Iterable[tuple[str, float, Scored]]:
-        people = np.flatnonzero(~np.isnan(risks[0]) & self.counted[:, members].any(1)[self.sex])
-        is_fatal = self.is_death[members].any()
+    def _score_outcome(self, groups: Mapping[str, Ints], name: str, codes: Ints, risks: Floats) -> Iterator[_Found]:
+        at_risk = ~np.isnan(risks[0]) & self.counted[:, codes].any(1)[self.sex]
+        is_fatal = self.is_death[codes].any()
         onset = np.where(self.dies & is_fatal, self.exit_time, math.inf)
-        for d in members:
+        for d in codes:
             records = slice(*self.first_record[d : d + 2])
             np.minimum.at(onset, self.person[records], self.time[records])
-        onset, exit_time = onset[people], self.exit_time[people]
-        is_case = onset <= exit_time
+        is_case, time = onset <= self.exit_time, np.minimum(onset, self.exit_time)
+        is_censored = ~is_case & ~self.dies
 
         grid, (sex, ages) = self.predictor.design.grid, self.kinds
-        rate, competing = self.rates[:, members].sum(1), self.rates[:, self.is_death & ~is_fatal].sum(1)
+        rate, competing = self.rates[:, codes].sum(1), self.rates[:, self.is_death & ~is_fatal].sum(1)
         for at, horizon in enumerate(self.predictor.horizons):
             baseline = baseline_risks(
                 rate, competing, sex.astype(int), grid.position(ages), grid.position(ages + horizon)
             )
-            scores = {MODEL: risks[at, people].astype(float), BASELINE: baseline[self.kind[people]]}
-            scores |= {key: each[name][self.rows[people], at] for key, each in self.outside.items() if name in each}
-            is_censored, time = ~is_case & ~self.dies[people], np.minimum(onset, exit_time)
-            follow_up = FollowUp(time, is_case, is_censored, self.weight[people], round(horizon, _DECIMALS))
-            for scored in self.scorer.score(follow_up, people, scores):
-                yield name, float(horizon), scored
+            scores = {MODEL: risks[at].astype(float), BASELINE: baseline[self.kind]}
+            scores |= {key: each[name][self.rows, at] for key, each in self.outside.items() if name in each}
+            end = round(horizon, _DECIMALS)
+            until = np.where(is_censored & (time >= _all_but_reached(horizon)), end, time)
+            for group, everyone in groups.items():
+                within = np.flatnonzero(at_risk[everyone])
+                people = everyone[within]
+                follow_up = FollowUp(until[people], is_case[people], is_censored[people], self.weight[people], end)
+                for scored in self.scorer.score(follow_up, within, {key: each[people] for key, each in scores.items()}):
+                    yield name, group, float(horizon), scored

@@ -6,12 +6,12 @@ with its influence function, whose sum of squares is its variance, and includes 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
-from dxtopics.models.topics.priors import Floats
+from dxtopics.arrays import Flags, Floats, Ints
 
 _EDGE = 1e-9
 
@@ -44,7 +44,7 @@ class FollowUp:
         weight: Sampling weights.
     """
 
-    def __init__(self, time: Floats, is_case: Any, is_censored: Any, weight: Floats, horizon: float) -> None:
+    def __init__(self, time: Floats, is_case: Flags, is_censored: Flags, weight: Floats, horizon: float) -> None:
         self.inputs, self.horizon = (time, is_case, is_censored, weight), horizon
         self.is_case, self.is_lost = is_case & (time <= horizon), is_censored & (time < horizon)
         self.share = weight / weight.sum()
@@ -56,10 +56,14 @@ class FollowUp:
         staying_chance = np.append(1, self.staying / (self.staying + self.lost)).cumprod()
         self.weight = np.divide(self.share, staying_chance[self.rung], out=np.zeros(len(time)), where=~self.is_lost)
 
-    def take(self, people: Any) -> "FollowUp":
+    def take(self, people: Flags | Ints) -> "FollowUp":
         """Some of the people, with censoring weights of their own."""
         time, is_case, is_censored, weight = (values[people] for values in self.inputs)
         return FollowUp(time, is_case, is_censored, weight, self.horizon)
+
+    def counts(self, among: Flags | bool = True) -> tuple[int, int]:
+        """The cases, and the people who are known not to be."""
+        return int((self.is_case & among).sum()), int((~self.is_case & ~self.is_lost & among).sum())
 
     @property
     def reaches_horizon(self) -> bool:
@@ -133,10 +137,27 @@ class FollowUp:
                 return Estimate(float(coefficients[1] / spread), influence / spread)
         return self._undefined()
 
+    def net_benefit(self, treated: Flags, threshold: float) -> Estimate:
+        """True positives a person, less false positives weighted by the odds of the threshold.
+
+        The treated get censoring weights of their own, as in Vickers and colleagues' method for censored data.
+        """
+        share, odds = self.expected(treated.astype(float)), threshold / (1 - threshold)
+        if not share.value:
+            return share
+        group = self.take(treated)
+        if not group.reaches_horizon:
+            return self._undefined()
+        incidence = group.incidence()
+        each = incidence.value * (1 + odds) - odds
+        influence = share.influence * each
+        influence[treated] += share.value * (1 + odds) * incidence.influence
+        return Estimate(share.value * each, influence)
+
     def _undefined(self) -> Estimate:
         return Estimate(math.nan, np.full(len(self.share), np.nan))
 
-    def risk_groups(self, risk: Floats, most: int, min_cases: int) -> list[Any]:
+    def risk_groups(self, risk: Floats, most: int, min_cases: int) -> list[Ints]:
         """People by quantile of risk, with neighbours merged until each group has `min_cases` cases and non-cases."""
         quantile = np.searchsorted(np.quantile(risk, np.arange(1, most) / most), risk)
         sides = self.is_case, ~self.is_case & ~self.is_lost

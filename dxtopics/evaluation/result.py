@@ -5,14 +5,18 @@ from html import escape
 
 import pandas as pd
 
-MODEL, BASELINE = "model", "age and sex"
+MODEL, BASELINE, TREAT_ALL = "model", "age and sex", "treat all"
+EVERYONE = "everyone"
+# The columns that say which people, and which question, a row is about. The first two are there only if asked for.
+SETTING = ("at_age", "subgroup", "horizon")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation:
     """How well a fit's risks, the age-and-sex baseline and any outside scores did. It holds no person-level data.
 
-    A column `x` has its confidence interval in `x_lower` and `x_upper`.
+    A column `x` has its confidence interval in `x_lower` and `x_upper`. With several landmark ages every table has
+    a column `at_age`, and with `by=` a column `subgroup`, in which "everyone" is the whole cohort.
 
     Attributes:
         table: One row a `disease`, `horizon` and `score`. It has the `people` at risk, and the `cases` and known
@@ -22,7 +26,9 @@ class Evaluation:
         summary: One row a `horizon` and `score`, over the `outcomes` that have `min_cases` cases and non-cases: the
             means of `auc`, `auc_difference` and `brier`, and their summed observed over summed expected cases.
         curves: The calibration curves: `expected` and `observed` cumulative incidence in each group of risk.
-        people: How many people were scored.
+        decisions: The decision curves, at the `thresholds` that were asked for: the people `treated`, the `cases` and
+            `non_cases` among them, `net_benefit`, and `net_benefit_difference`, the model's less this score's.
+        people: How many people were scored, at any age.
         interval: The level of the confidence intervals.
         min_cases: See `summary`. Each point of a curve has as many too.
     """
@@ -30,6 +36,7 @@ class Evaluation:
     table: pd.DataFrame
     summary: pd.DataFrame
     curves: pd.DataFrame
+    decisions: pd.DataFrame
     people: int
     interval: float
     min_cases: int
@@ -43,7 +50,7 @@ class Evaluation:
     def _brief(self) -> pd.DataFrame:
         return pd.DataFrame(
             {
-                "horizon": self.summary["horizon"].map("{:g}".format),
+                **{name: self.summary[name].map(as_text) for name in setting_of(self.summary)},
                 "score": self.summary["score"],
                 "outcomes": self.summary["outcomes"],
                 "mean AUC": with_interval(self.summary, "auc", 3),
@@ -57,6 +64,15 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         return f"<p>{escape(self._headline())}</p>{self._brief().to_html(index=False)}"
+
+
+def setting_of(table: pd.DataFrame) -> list[str]:
+    """Those of `SETTING` that a table has."""
+    return [name for name in SETTING if name in table]
+
+
+def as_text(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
 
 
 def with_interval(table: pd.DataFrame, name: str, decimals: int) -> list[str]:

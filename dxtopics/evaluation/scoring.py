@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
+from dxtopics.arrays import Floats, Ints
 from dxtopics.evaluation.metrics import Estimate, FollowUp
-from dxtopics.evaluation.result import MODEL
-from dxtopics.models.topics.priors import Floats
+from dxtopics.evaluation.result import MODEL, TREAT_ALL
 
-type Row = dict[str, Any]
+type Row = dict[str, object]
 
 # With fewer cases or non-cases than this, a normal interval is a fiction.
 _FEWEST_FOR_INTERVALS = 5
@@ -24,7 +24,8 @@ class Scored(NamedTuple):
 
     row: Row
     curve: list[Row]
-    people: Any  # positions among everyone scored
+    decisions: list[Row]
+    people: Ints  # positions in the subgroup
     for_means: dict[str, Estimate]  # empty if there are too few cases
 
 
@@ -34,19 +35,20 @@ class Scorer:
 
     interval: float
     min_cases: int
+    thresholds: tuple[float, ...] = ()
 
     @property
     def z(self) -> float:
         return float(ndtri((1 + self.interval) / 2))
 
-    def score(self, everyone: FollowUp, people: Any, scores: Mapping[str, Floats]) -> Iterator[Scored]:
+    def score(self, everyone: FollowUp, people: Ints, scores: Mapping[str, Floats]) -> Iterator[Scored]:
         """Each score, on those who have it. The model comes first, and everyone has it."""
         model_auc = everyone.auc(scores[MODEL])
         for name, values in scores.items():
             has = np.isfinite(values)
             follow_up, values = everyone if has.all() else everyone.take(has), values[has]
-            cases, known = int(follow_up.is_case.sum()), int((~follow_up.is_lost).sum())
-            fewest = min(cases, known - cases)
+            cases, non_cases = follow_up.counts()
+            fewest = min(cases, non_cases)
             is_risk = len(values) > 0 and values.min() >= 0 and values.max() <= 1
             found = {"observed": follow_up.incidence()} if len(values) else {}
             if len(values) and follow_up.reaches_horizon:
@@ -58,10 +60,27 @@ class Scorer:
                     found["brier"], found["slope"] = follow_up.brier(values), follow_up.slope(values)
                     found["expected"] = follow_up.expected(values)
                     found["observed_over_expected"] = found["observed"].log_ratio(found["expected"])
-            row = {"score": name, "people": len(values), "cases": cases, "non_cases": known - cases}
+            row: Row = {"score": name, "people": len(values), "cases": cases, "non_cases": non_cases}
             row |= self.columns(found, with_bounds=fewest >= _FEWEST_FOR_INTERVALS)
             curve = [{"score": name, **point} for point in self._curve(follow_up, values)] if "brier" in found else []
-            yield Scored(row, curve, people[has], found if fewest >= self.min_cases and "auc" in found else {})
+            decisions = self._decisions(follow_up, name, values, scores[MODEL][has]) if "brier" in found else ()
+            for_means = found if fewest >= self.min_cases and "auc" in found else {}
+            yield Scored(row, curve, list(decisions), people[has], for_means)
+
+    def _decisions(self, follow_up: FollowUp, score: str, risk: Floats, model: Floats) -> Iterator[Row]:
+        """A score's decision curve. That of treating everyone comes with the model's."""
+        rules = {score: risk} | ({TREAT_ALL: np.ones(len(risk))} if score == MODEL else {})
+        enough = min(follow_up.counts()) >= _FEWEST_FOR_INTERVALS
+        for threshold in self.thresholds:
+            of_model = follow_up.net_benefit(model >= threshold, threshold)
+            for name, values in rules.items():
+                treated, found = values >= threshold, {"net_benefit": of_model}
+                if name != MODEL:
+                    own = follow_up.net_benefit(treated, threshold)
+                    found = {"net_benefit": own, "net_benefit_difference": of_model.less(own)}
+                cases, non_cases = follow_up.counts(treated)
+                counts = {"treated": int(treated.sum()), "cases": cases, "non_cases": non_cases}
+                yield {"score": name, "threshold": threshold, **counts, **self.columns(found, with_bounds=enough)}
 
     def _curve(self, follow_up: FollowUp, risk: Floats) -> Iterator[Row]:
         for number, members in enumerate(follow_up.risk_groups(risk, _RISK_GROUPS, self.min_cases)):

@@ -163,8 +163,87 @@ def test_a_cohort_without_deaths_is_scored_on_net_risks(fitted, halves):
         ({"scores": {"Q": {"CVD": "score1"}}}, "not among the outcomes"),
         ({"interval": None}, "interval"),
         ({"min_cases": 0}, "min_cases"),
+        ({"by": "site"}, "not a column"),
+        ({"by": "score1"}, "Group them first"),
+        ({"by": ["sex", "died"]}, "2 values for"),
+        ({"thresholds": [5, 10]}, "0.1 for 10%"),
+        ({"at_age": ["entry", 60]}, "holds ages"),
     ],
 )
 def test_bad_questions_say_what_to_change(fitted, halves, options, message):
     with pytest.raises(dx.DxtopicsError, match=message):
         dx.evaluate(fitted, halves[1], **{"at_age": 55, "horizon": 5} | options)
+
+
+@pytest.mark.parametrize("last_day", ["2014-01-01", "2013-12-31"])
+def test_five_calendar_years_reach_a_five_year_horizon(fitted, last_day):
+    ids = np.arange(200)
+    born = pd.Timestamp("1950-01-01") + pd.to_timedelta(13 * ids, "D")
+    people = pd.DataFrame({"person": ids, "birth_date": born, "entry_date": "2009-01-01", "exit_date": last_day})
+    rows = [(i, code, "2011-06-01") for i in range(40) for code in fitted.design.diseases[:-1]]
+    people = people.assign(score1=ids / 100, sex="female")
+    cohort = dx.read_cohort(pd.DataFrame(rows, columns=["person", "code", "date"]), people)
+    row = row_of(dx.evaluate(fitted, cohort, "entry", 5, diseases="D0001", paths=8), "D0001")
+    assert (row["cases"], row["non_cases"], row["observed"]) == (40, 160, pytest.approx(0.2))
+    assert np.isfinite(row["auc"])
+    with pytest.raises(dx.DxtopicsError, match=r"the longest is 4\.99"):
+        dx.evaluate(fitted, cohort, "entry", 5.02)
+
+
+def test_whatever_is_labelled_by_person_is_aligned_by_id(fitted, halves):
+    test, options = halves[1], {"diseases": "D0001", "paths": 8}
+    risks = fitted.predict(test, 55, [10, 5], **options).sel(disease="D0001")[::-1]
+    series = risks.sel(horizon=10).to_series()
+    forms = risks, risks.sel(horizon=10), series, series.to_frame(), series.reset_index(), series.to_dict()
+    scores = {str(number): {"D0001": form} for number, form in enumerate(forms)} | {"bare": risks}
+    table = dx.evaluate(fitted, test, 55, 10, scores=scores, **options).table
+    np.testing.assert_allclose(table["auc_difference"][2:], np.zeros(7), atol=1e-4)
+    with pytest.raises(dx.DxtopicsError, match="from one age"):
+        dx.evaluate(fitted, test, [55, 60], 10, scores=scores, **options)
+
+
+def test_each_subgroup_and_landmark_is_scored_as_if_alone(fitted, halves):
+    test, options = (
+        halves[1],
+        {"diseases": ["D0001", "death"], "paths": 8, "thresholds": [0.1], "scores": {"Q": "score2"}},
+    )
+    together = dx.evaluate(fitted, test, [50, 62], [5, 10], by="sex", **options)
+    assert list(together.summary["subgroup"].unique()) == ["everyone", "female", "male"]
+    for age, group, people in ((50, "everyone", test), (62, "male", test.take(test.people["sex"] == "male"))):
+        alone = dx.evaluate(fitted, people, age, [5, 10], **options)
+        for name in ("table", "summary", "curves", "decisions"):
+            part = getattr(together, name).query(f"at_age == {age} and subgroup == '{group}'")
+            part = part.drop(columns=["at_age", "subgroup"]).reset_index(drop=True)
+            pd.testing.assert_frame_equal(part, getattr(alone, name))
+    assert together.people == (test.people["exit_age"] > 50).sum()
+    assert "subgroup" in repr(together)
+
+
+def test_subgroups_follow_ids_lose_nobody_and_name_no_small_level(fitted, halves):
+    test = halves[1]
+    site = pd.Series(["north"] * 1000 + [None] * 1491 + ["St Kilda"] * 9, test.people["person"])
+    table = dx.evaluate(fitted, test, 30, 5, diseases="death", by=site[::-1], paths=1).table.query("score == 'model'")
+    expected = {"everyone": 2500, "north": 1000, "(missing)": 1491, "(small groups)": 9}
+    assert dict(zip(table["subgroup"], table["people"], strict=True)) == expected
+    alone = dx.evaluate(fitted, test.take(range(1000)), 30, 5, diseases="death", paths=1).table
+    assert table["expected"].iloc[1] == pytest.approx(alone["expected"][0])
+
+
+def test_a_decision_curve_without_censoring_is_plain_counting(fitted, halves):
+    test, options = halves[1], {"diseases": "D0001", "paths": 32}
+    risk = fitted.predict(test, 50, 15, **options).squeeze().to_series().dropna()
+    onset = test.diagnoses.query("code == 'D0001'").set_index("person")["age"]
+    case, thresholds = risk.index.isin(onset.index[onset <= 65]), [*risk.quantile([0.3, 0.8]).round(3), 0.99]
+    curves = dx.evaluate(fitted, test, 50, 15, thresholds=thresholds, **options).decisions
+    curves = curves.set_index(["score", "threshold"])
+    for threshold in thresholds:
+        of_all = np.where(case, 1, -threshold / (1 - threshold))
+        of_model = of_all * (risk >= threshold).to_numpy()
+        for score, column, each in (
+            ("model", "net_benefit", of_model),
+            ("treat all", "net_benefit", of_all),
+            ("treat all", "net_benefit_difference", of_model - of_all),
+        ):
+            found = curves.loc[(score, threshold), [f"{column}_lower", column, f"{column}_upper"]].to_numpy(float)
+            margin = 1.959964 * each.std() / np.sqrt(len(each))
+            np.testing.assert_allclose(found, each.mean() + np.array([-margin, 0, margin]), atol=1e-6)

@@ -65,6 +65,22 @@ def test_observed_incidence_is_that_of_aalen_and_johansen():
     assert found.error == pytest.approx(np.sqrt(fitter.variance_.loc[:HORIZON].iloc[-1]), rel=0.01)
 
 
+def test_net_benefit_uses_the_incidence_of_the_treated_and_has_the_right_error():
+    rng = np.random.default_rng(5)
+    risk, onset, death, end = lives(rng, 1500, 0.15)
+    time, treated = np.minimum.reduce([onset, death, end]), risk >= 0.2
+    event = np.select([onset == time, death == time], [1, 2])
+    fitter = AalenJohansenFitter(calculate_variance=False).fit(time[treated], event[treated], event_of_interest=1)
+    incidence = fitter.cumulative_density_.loc[:HORIZON].iloc[-1, 0]
+    expected = treated.mean() * (incidence - (1 - incidence) * 0.2 / 0.8)
+    assert follow(onset, death, end).net_benefit(treated, 0.2).value == pytest.approx(expected, rel=1e-9)
+
+    studies = [
+        follow(*times).net_benefit(risk >= 0.2, 0.2) for risk, *times in (lives(rng, 600, 0.15) for _ in range(400))
+    ]
+    assert np.mean([each.error for each in studies]) == pytest.approx(np.std([each.value for each in studies]), rel=0.1)
+
+
 def test_heavy_censoring_leaves_the_uncensored_values():
     risk, onset, death, end = lives(np.random.default_rng(2), 200_000, 0.35)
     censored = follow(onset, death, end)
