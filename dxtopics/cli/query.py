@@ -78,7 +78,7 @@ def query(
         table_format(output)
         if output.exists() and cases.exists() and output.samefile(cases):
             raise DxtopicsError(f"The answers would overwrite the cases in {cases}. Choose another --output.")
-        _answer_cases(seen, load_cases(net, cases, encoding, sheet), targets, output, impossible)
+        _answer_cases(seen, load_cases(net.states, cases, encoding, sheet), targets, output, impossible)
         return
 
     answer: dict[str, Any]

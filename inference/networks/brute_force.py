@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.inference.networks.engine import Engine
 from dxtopics.models.networks.evidence import Evidence
 from dxtopics.models.networks.network import Network
-from dxtopics.models.networks.table import Flags, Floats, Table, checked_shape, table_of
+from dxtopics.models.networks.table import Table, checked_shape, table_of
 
 if TYPE_CHECKING:
-    from dxtopics.inference.networks.compiled.elimination import Ints
     from dxtopics.models.networks.cases import Codes
 
 
@@ -81,7 +81,7 @@ class BruteForce(Engine):
         found = np.zeros((len(cases), sum(len(self.network._states[node]) for node in targets)))
         is_possible = np.empty(len(cases), bool)
         for row, case in enumerate(cases):
-            seen = self._attempt(soft.updated(evidence_of(self.network, case)))
+            seen = self._attempt(soft.updated(evidence_of(self.network._states, case)))
             is_possible[row] = seen._log_probability > -math.inf
             if is_possible[row]:
                 found[row] = np.concatenate([seen._joint([node]) for node in targets])

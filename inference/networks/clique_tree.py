@@ -8,7 +8,8 @@ import networkx as nx
 import numpy as np
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.networks.compiled.elimination import MAX_WIDTH, bucket_tree, pack_scopes, search_order
+from dxtopics.inference.networks.compiled.elimination import MAX_WIDTH, bucket_tree, pack_scopes
+from dxtopics.inference.networks.compiled.ordering import search_order
 from dxtopics.models.networks.table import Table, shared_states
 
 type Clique = tuple[str, ...]
@@ -54,7 +55,7 @@ class CliqueTree:
         self.graph = nx.Graph()
         self.graph.add_nodes_from(self.cliques)
         for clique, parent in zip(owner, parents, strict=True):
-            # The roots of other parts hang on the last bucket, at index -1.
+            # A root's parent is -1, the last bucket, which joins the trees of unconnected parts into one.
             if clique != owner[parent]:
                 self.graph.add_edge(clique, owner[parent], separator=tuple(n for n in clique if n in owner[parent]))
         self.moral_graph = _joined(names, (table.axes for table in tables))

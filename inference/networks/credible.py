@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.networks.network import Network, variable_name
-from dxtopics.models.networks.table import Floats, Table, table_of
+from dxtopics.models.networks.table import Table, table_of
 
 type Answer = float | Table | Mapping[str, float] | Mapping[str, Table]
 

@@ -9,22 +9,24 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.networks.evidence import Evidence, impossible, parse_evidence
 from dxtopics.models.networks.names import as_names, listing, resolve_all
 from dxtopics.models.networks.network import Network
-from dxtopics.models.networks.table import Flags, Floats, Table, checked_shape, table_of
+from dxtopics.models.networks.table import Table, checked_shape, table_of
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from dxtopics.inference.networks.compiled.elimination import Ints
     from dxtopics.inference.networks.credible import Answer
     from dxtopics.inference.networks.message_passing import MessagePassing
     from dxtopics.models.networks.cases import Cases, Codes
 
 type Nodes = str | Iterable[str]
+
+MAX_SIMULATED_CELLS = 2**28
 
 
 class Explanation(NamedTuple):
@@ -49,7 +51,7 @@ class Engine(ABC):
 
     @abstractmethod
     def _condition(self) -> float:
-        """Take in new evidence or a new network, and return the log probability of the evidence."""
+        """Take in new evidence, and return its log probability."""
 
     @abstractmethod
     def _joint(self, nodes: list[str]) -> Floats:
@@ -71,12 +73,17 @@ class Engine(ABC):
     def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Flags]:
         """For each row of evidence, with `soft`: the targets' marginals side by side, and whether it is possible."""
 
+    def _set_numbers(self, network: Network) -> None:
+        """Change to a network that has the same nodes and arrows."""
+        self.network = network
+
     def _attempt(self, evidence: Evidence, network: Network | None = None) -> Self:
+        """A copy of this engine with other evidence, which may be impossible."""
         other = object.__new__(type(self))
         other.__dict__.update(self.__dict__)
         other._evidence = evidence
         if network is not None:
-            other.network = network
+            other._set_numbers(network)
         other._log_probability = other._condition()
         return other
 
@@ -89,7 +96,7 @@ class Engine(ABC):
     def _with(self, evidence: Evidence, network: Network | None = None) -> Self:
         other = self._attempt(evidence, network)
         if other._log_probability == -math.inf:
-            raise impossible(other.network, evidence, other._is_impossible)
+            raise impossible(other.network._states, evidence, other._is_impossible)
         return other
 
     def _nodes(self, nodes: Nodes) -> list[str]:
@@ -102,7 +109,7 @@ class Engine(ABC):
             evidence: For each node, either its state (`{"asia": "yes"}`) or soft evidence: the likelihood of what was
                 found under each state (`{"xray": {"yes": 0.8, "no": 0.2}}`, or a list in the declared order).
         """
-        return self._with(self._evidence.updated(parse_evidence(self.network, evidence)))
+        return self._with(self._evidence.updated(parse_evidence(self.network._states, evidence)))
 
     def retract(self, nodes: Nodes | None = None) -> Self:
         """Remove the evidence on `nodes`, or all of it."""
@@ -115,7 +122,7 @@ class Engine(ABC):
     @property
     def evidence(self) -> dict[str, str | dict[str, float]]:
         """The evidence, in the form that `observe` takes."""
-        return self._evidence.labelled(self.network)
+        return self._evidence.labelled(self.network._states)
 
     @property
     def log_probability(self) -> float:
@@ -163,10 +170,9 @@ class Engine(ABC):
         """Draw independent cases given the evidence, exactly: one row a case, and one categorical column a node."""
         import pandas as pd
 
-        if not isinstance(cases, int | np.integer) or not 0 <= cases * len(self.network) <= 2**28:
-            raise DxtopicsError(
-                f"The number of cases must be a whole number from 0 to {2**28 // len(self.network):,}, not {cases!r}."
-            )
+        most = MAX_SIMULATED_CELLS // len(self.network)
+        if not isinstance(cases, int | np.integer) or not 0 <= cases <= most:
+            raise DxtopicsError(f"The number of cases must be a whole number from 0 to {most:,}, not {cases!r}.")
         drawn = self._draw(int(cases), np.random.default_rng(seed))
         columns = zip(self.network._states.items(), drawn.T, strict=True)
         return pd.DataFrame({node: pd.Categorical.from_codes(codes, states) for (node, states), codes in columns})
@@ -188,7 +194,10 @@ class Engine(ABC):
 
         if impossible not in ("raise", "nan"):
             raise DxtopicsError(f"`impossible` must be 'raise' or 'nan', not {impossible!r}.")
-        return predict(self, cases, list(self.network) if targets is None else self._nodes(targets), impossible)
+        names = list(self.network) if targets is None else self._nodes(targets)
+        return predict(
+            self.network._states, self._evidence, cases, names, impossible, self._predict, self._is_impossible
+        )
 
     def credible(
         self,
@@ -226,4 +235,4 @@ class Engine(ABC):
         if not self._evidence.nodes():
             return f"{head}, without evidence"
         chance = f"{self.probability:.7g}" if self.probability > 0 else f"exp({self._log_probability:.7g})"
-        return f"{head}, given {self._evidence.describe(self.network)}; P(evidence) = {chance}"
+        return f"{head}, given {self._evidence.describe(self.network._states)}; P(evidence) = {chance}"

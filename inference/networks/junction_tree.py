@@ -10,13 +10,19 @@ from typing import TYPE_CHECKING
 import numba
 import numpy as np
 
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.networks.compiled.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior, TooLargeError
-from dxtopics.inference.networks.compiled.elimination import Ints
+from dxtopics.inference.networks.compiled.compiled import (
+    DEFAULT_MEMORY_GB,
+    ENTRIES_PER_GB,
+    Posterior,
+    TooLargeError,
+    compile_network,
+)
 from dxtopics.inference.networks.engine import Engine
 from dxtopics.models.networks.evidence import Evidence
 from dxtopics.models.networks.network import Network
-from dxtopics.models.networks.table import Flags, Floats, Table, table_of, views_of
+from dxtopics.models.networks.table import Table, table_of, views_of
 
 if TYPE_CHECKING:
     from dxtopics.inference.networks.clique_tree import CliqueTree
@@ -41,8 +47,8 @@ class JunctionTree(Engine):
         if not isinstance(memory_gb, int | float) or not 0 < memory_gb <= 2**16:
             raise DxtopicsError(f"`memory_gb` must be a positive number of gigabytes, not {memory_gb!r}.")
         self._max_entries = float(memory_gb * ENTRIES_PER_GB)
-        self._compiled = network._compiled
-        self._all: Floats | None = None
+        self._compiled = compile_network(network)
+        self._all: Floats | None = None  # every marginal, once they are known
 
     @property
     def tree(self) -> CliqueTree:
@@ -51,9 +57,11 @@ class JunctionTree(Engine):
 
         return CliqueTree(self.network._tables.values())
 
+    def _set_numbers(self, network: Network) -> None:
+        super()._set_numbers(network)
+        self._compiled = self._compiled.with_tables_of(network)
+
     def _condition(self) -> float:
-        if self._compiled.network is not self.network:
-            self._compiled = self._compiled.with_tables_of(self.network)
         found = self._compiled.all_marginals(self._evidence, min(_EAGER_ENTRIES, self._max_entries))
         if found is None:
             self._all = None
@@ -103,7 +111,7 @@ class JunctionTree(Engine):
         chunks = np.array_split(cases, min(len(cases), max(4 * threads, 1 + len(cases) // _CASES_AT_ONCE)))
         parts = []
         if threads > 1:
-            # The threads share the memory allowed. From the first chunk that needs more than its share, one goes on.
+            # The threads share the memory allowed. Once a chunk needs more than its share, this thread does the rest.
             with ThreadPoolExecutor(threads) as pool, suppress(TooLargeError):
                 for part in pool.map(answer, chunks, itertools.repeat(self._max_entries / threads)):
                     parts.append(part)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.networks.names import listing, resolve, resolve_all
-from dxtopics.models.networks.table import Floats, Table
+from dxtopics.models.networks.table import States, Table
 
-if TYPE_CHECKING:
-    from dxtopics.models.networks.network import Network
+_MOST_CHUNKS = 50
 
 
 class Evidence(NamedTuple):
@@ -40,24 +40,22 @@ class Evidence(NamedTuple):
         older = self.without(newer.nodes())
         return Evidence(older.hard | newer.hard, older.soft | newer.soft)
 
-    def labelled(self, network: Network) -> dict[str, str | dict[str, float]]:
+    def labelled(self, states: States) -> dict[str, str | dict[str, float]]:
         """The evidence as it would be typed."""
-        states = network._states
         soft = {node: dict(zip(states[node], weights.tolist(), strict=True)) for node, weights in self.soft.items()}
         return {**{node: states[node][state] for node, state in self.hard.items()}, **soft}
 
-    def describe(self, network: Network) -> str:
+    def describe(self, states: States) -> str:
         """The evidence in a line."""
-        return listing((f"{node}={finding}" for node, finding in self.labelled(network).items()), most=12)
+        return listing((f"{node}={finding}" for node, finding in self.labelled(states).items()), most=12)
 
 
-def parse_evidence(network: Network, findings: Mapping[str, object]) -> Evidence:
+def parse_evidence(states: States, findings: Mapping[str, object]) -> Evidence:
     """Check `findings`, which map a node to its state or to a likelihood for each of its states."""
-    states = network._states
     try:
         return Evidence({node: states[node].index(state) for node, state in findings.items()}, {})
     except (AttributeError, KeyError, ValueError):
-        # Soft evidence, another spelling or a mistake: all worth the slower look below.
+        # Anything but exact names of states (soft evidence, another spelling, a mistake) takes the slower way below.
         if not hasattr(findings, "items"):
             raise DxtopicsError("Evidence maps nodes to states, as in {'asia': 'yes'}.") from None
     evidence, findings = Evidence({}, {}), dict(findings)
@@ -71,7 +69,7 @@ def parse_evidence(network: Network, findings: Mapping[str, object]) -> Evidence
 
 def _likelihood(node: str, states: tuple[str, ...], finding: Iterable[object]) -> Floats:
     if isinstance(finding, Table) and len(finding.axes) == 1:
-        finding = dict(zip(finding.states[finding.axes[0]], finding, strict=True))
+        finding = dict(zip(finding.states[finding.axes[0]], finding.values, strict=True))
     weights = list(finding)
     if hasattr(finding, "items"):
         by_state = {resolve(state, states, "state", node): weight for state, weight in finding.items()}
@@ -87,19 +85,20 @@ def _likelihood(node: str, states: tuple[str, ...], finding: Iterable[object]) -
     return likelihood
 
 
-def impossible(network: Network, evidence: Evidence, is_impossible: Callable[[Evidence], bool]) -> DxtopicsError:
+def impossible(states: States, evidence: Evidence, is_impossible: Callable[[Evidence], bool]) -> DxtopicsError:
     """Return the error for evidence of probability zero, narrowed to the findings that conflict."""
+    # Leave out ever smaller chunks of the findings, as long as the rest stays impossible.
     chunk = len(evidence.nodes())
     while chunk > 1:
         chunk = (chunk + 1) // 2
         nodes = evidence.nodes()
-        if len(nodes) > 50 * chunk:
+        if len(nodes) > _MOST_CHUNKS * chunk:
             break  # so many findings take part that a shorter list would not help
         for start in range(0, len(nodes), chunk):
             fewer = evidence.without(nodes[start : start + chunk])
             if is_impossible(fewer):
                 evidence = fewer
     return DxtopicsError(
-        f"The evidence is impossible: the network gives probability 0 to {evidence.describe(network)}. "
+        f"The evidence is impossible: the network gives probability 0 to {evidence.describe(states)}. "
         "Change or remove one of these findings."
     )

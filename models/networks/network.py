@@ -5,7 +5,6 @@ from __future__ import annotations
 import graphlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     import networkx as nx
     import pymc as pm
 
-    from dxtopics.inference.networks.compiled.compiled import CompiledNetwork
     from dxtopics.models.networks.cases import Cases
 
 
@@ -83,9 +81,9 @@ class Network:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a BIF file, gzipped if `path` ends in `.gz`, which `read_network` reads back exactly."""
-        from dxtopics.models.networks.formats.bif import write_bif
+        from dxtopics.models.networks.saving import write_bif
 
-        write_bif(self, path)
+        write_bif(self._tables, path)
 
     def to_pymc(
         self,
@@ -123,12 +121,6 @@ class Network:
                 "JunctionTree(network).observe(evidence).credible(draws)."
             )
         return learning_model(self, cases, learn, prior_cases)
-
-    @cached_property
-    def _compiled(self) -> CompiledNetwork:
-        from dxtopics.inference.networks.compiled.compiled import CompiledNetwork
-
-        return CompiledNetwork(self)
 
     def __getitem__(self, node: str) -> Table:
         return self._tables[resolve(node, self._tables, "node")]

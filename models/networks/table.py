@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.networks.names import listing, repeated, resolve, resolve_all
 
@@ -17,8 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-type Floats = NDArray[np.float64]
-type Flags = NDArray[np.bool_]
+type States = Mapping[str, tuple[str, ...]]  # of each node or axis
 
 MAX_ENTRIES = 2**27  # 1 GB
 MAX_AXES = 60  # NumPy stops at 64
@@ -26,7 +27,7 @@ _PRINTED_ROWS = 64
 
 
 class Layout(NamedTuple):
-    """The labels of a table. Results share one, which makes a `Table` cheap to create."""
+    """The labels of a table. All answers about one node share them, which makes a `Table` cheap to create."""
 
     states: dict[str, tuple[str, ...]]
     given: tuple[str, ...] = ()
@@ -57,7 +58,7 @@ def checked_states(axis: object, states: Iterable[object]) -> tuple[str, ...]:
     return names
 
 
-def describe_cell(states: Mapping[str, Sequence[str]], cell: Iterable[Any]) -> str:
+def describe_cell(states: Mapping[str, Sequence[str]], cell: Iterable[SupportsIndex]) -> str:
     """Spell positions along the leading axes as `asia=yes, tub=no`."""
     return ", ".join(f"{axis}={names[at]}" for (axis, names), at in zip(states.items(), cell, strict=False))
 
@@ -203,10 +204,10 @@ class Table:
     def __len__(self) -> int:
         return len(self._values)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[float | Table]:
         return (self[at] for at in range(len(self)))
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[np.generic]:
         return np.array(self._values, dtype=dtype, copy=copy)
 
     def __eq__(self, other: object) -> bool:
@@ -274,7 +275,7 @@ class Table:
             for axis, state in zip(resolve_all(evidence, states, "axis"), evidence.values(), strict=True)
         }
 
-    def _index(self, cell: Mapping[str, int]) -> tuple[Any, ...]:
+    def _index(self, cell: Mapping[str, int]) -> tuple[int | builtins.slice, ...]:
         return tuple(cell.get(axis, np.s_[:]) for axis in self.axes)
 
     def _without(self, cell: Mapping[str, int]) -> Table:

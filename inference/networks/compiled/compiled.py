@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import copy
 import math
+import weakref
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.networks.compiled.elimination import Ints, pack_scopes, search_order
+from dxtopics.inference.networks.compiled.elimination import pack_scopes
+from dxtopics.inference.networks.compiled.ordering import search_order
 from dxtopics.inference.networks.compiled.passes import Factors
 from dxtopics.inference.networks.compiled.propagation import Tree, propagate, propagate_cases
 from dxtopics.inference.networks.compiled.pruning import EVERYTHING, FOR_MARGINALS, FOR_PROBABILITY
 from dxtopics.models.networks.evidence import Evidence
-from dxtopics.models.networks.table import Flags, Floats, Layout
-
-if TYPE_CHECKING:
-    from dxtopics.models.networks.network import Network
+from dxtopics.models.networks.network import Network
+from dxtopics.models.networks.table import Layout
 
 ENTRIES_PER_GB = 2**27
 DEFAULT_MEMORY_GB = 2.0
@@ -45,6 +45,7 @@ class CompiledNetwork:
         for node, states in network._states.items():
             start = int(self.state_start[self.index[node]])
             self.parts[node] = node, Layout({node: states}), slice(start, start + len(states))
+        # The kernel's `column` argument for all marginals, and for none.
         self.every_column = self.state_start[:-1]
         self.no_column = np.full(len(self.names), -1)
         self._set_tables(network)
@@ -56,7 +57,6 @@ class CompiledNetwork:
         return other
 
     def _set_tables(self, network: Network) -> None:
-        self.network = network
         self.tables = [network._tables[node].values for node in self.names]
         zeros = [(table == 0).reshape(-1, table.shape[-1]).any(axis=0) for table in self.tables]
         self._state_has_zero = np.concatenate(zeros)
@@ -138,6 +138,18 @@ class CompiledNetwork:
         return found, is_possible
 
 
+# By the identity of each living network. Networks compare by value, so they cannot be the keys of a weak dictionary.
+_compiled: dict[int, CompiledNetwork] = {}
+
+
+def compile_network(network: Network) -> CompiledNetwork:
+    """The arrays behind `network`. They are kept as long as it is, since finding an elimination order takes time."""
+    if id(network) not in _compiled:
+        _compiled[id(network)] = CompiledNetwork(network)
+        weakref.finalize(network, _compiled.pop, id(network), None)
+    return _compiled[id(network)]
+
+
 def _too_large(max_entries: float, entries: float = math.inf) -> TooLargeError:
     need = f"{entries / ENTRIES_PER_GB:.3g} GB, which is " if entries < math.inf else ""
     return TooLargeError(
@@ -170,7 +182,7 @@ class Posterior:
         factors, log_scale = compiled.factors_with(evidence, joined)
         column = compiled.no_column.copy()
         column[self._joined] = compiled.every_column[self._joined]
-        # A node that sums to 1 does not maximise to 1, so then none may be dropped.
+        # Summing over a node without observed descendants gives 1, so it can be dropped. Maximising does not.
         need, unused = EVERYTHING if maximise else FOR_PROBABILITY, np.zeros(compiled.n_states)
         self._tree: Tree = propagate(factors, compiled.observed(evidence), column, unused, need, max_entries)
         if math.isnan(self._tree.log_probability):
@@ -178,6 +190,7 @@ class Posterior:
         self.log_probability = self._tree.log_probability + log_scale
 
     def _live(self, node: int) -> Ints:
+        """The states of `node` that the evidence has not ruled out."""
         start = self._compiled.state_start[node]
         return self._tree.live[start : start + self._tree.size[node]]
 

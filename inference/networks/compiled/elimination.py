@@ -1,4 +1,4 @@
-"""Elimination orders, and the buckets that an order gives.
+"""The junction tree that an elimination order gives.
 
 Eliminating a variable gathers everything that mentions it into one table, its *bucket*, and passes the sum on to the
 bucket of whichever remaining member goes first. The buckets are the nodes of a junction tree, and their total size is
@@ -10,18 +10,11 @@ Scopes are packed: factor `f` spans `scope[scope_start[f]:scope_start[f + 1]]`. 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
-from numpy.typing import NDArray
 
+from dxtopics.arrays import Ints
 from dxtopics.compiling import cached
 
-type Ints = NDArray[np.int64]
-
 MAX_WIDTH = 48  # a bucket of more variables has over 10^14 entries
-MAX_ATTEMPTS = 60
-HOPELESS = 1e13  # entries, from which no search will reach a tree that fits in memory
-# One greedy attempt takes about as long, for each variable, as propagating this many entries.
-ATTEMPT_COST = 600.0
 
 
 class Buckets(NamedTuple):
@@ -53,6 +46,7 @@ def bucket_tree(scope_start: Ints, scope: Ints, size: Ints, order: Ints) -> Buck
     seen_in = np.empty(count, np.int64)
     for bucket in range(count):
         parent[bucket] = first_input[bucket] = seen_in[bucket] = -1
+    # A factor belongs to the bucket of its first variable to go.
     for factor in range(n_factors):
         home = count
         for at in range(scope_start[factor], scope_start[factor + 1]):
@@ -60,6 +54,7 @@ def bucket_tree(scope_start: Ints, scope: Ints, size: Ints, order: Ints) -> Buck
         if home < count:
             next_input[factor], first_input[home] = first_input[home], factor
 
+    # A bucket's members are those of its factors and of its children's messages, sorted by insertion.
     entries = 0.0
     for bucket in range(count):
         filled, product = 0, 1.0
@@ -88,147 +83,6 @@ def bucket_tree(scope_start: Ints, scope: Ints, size: Ints, order: Ints) -> Buck
             parent[bucket] = home = rank[members[bucket, 1]]
             next_input[n_factors + bucket], first_input[home] = first_input[home], n_factors + bucket
     return Buckets(members, width, parent, first_input, next_input, entries)
-
-
-@cached
-def greedy_order(scope_start: Ints, scope: Ints, size: Ints, attempt: int, bound: float, order: Ints) -> float:
-    """Write a greedy elimination order into `order`, and return its entries, or infinity once they reach `bound`.
-
-    No one rule wins everywhere, so attempts take turns at least weighted fill-in, least fill-in and smallest bucket.
-    After the first round the scores are jittered, by a generator seeded with `attempt`.
-    """
-    n = len(size)
-    # Neighbour lists share a pool, and a list that fills up moves to its end.
-    start = np.zeros(n, np.int64)
-    degree = np.zeros(n, np.int64)
-    room = np.zeros(n, np.int64)
-    pool = np.empty(16 * n, np.int64)
-    mark = np.zeros(n, np.int64)
-    stamp = used = 0
-    # A tournament tree keeps the variable with the lowest score at best[1].
-    score = np.empty(n, np.float64)
-    best = np.empty(2 * n, np.int64)
-    stale = np.empty(n, np.int64)
-    is_stale = np.zeros(n, np.int64)
-    n_stale = n_free = 0
-    for variable in range(n):
-        score[variable] = np.inf
-        best[n + variable] = variable
-        if size[variable] > 1:
-            stale[n_stale], is_stale[variable] = variable, 1
-            n_stale += 1
-            n_free += 1
-        else:
-            order[n - 1 - variable + n_free] = variable
-    for node in range(n - 1, 0, -1):
-        best[node] = best[2 * node]
-    clique = np.empty(n, np.int64)
-    noise, entries = attempt + 1, 0.0
-
-    # The negative steps join each factor's scope, which builds the moral graph.
-    for step in range(1 - len(scope_start), n_free):
-        if step < 0:
-            width = scope_start[-step] - scope_start[-step - 1]
-            for at in range(width):
-                clique[at] = scope[scope_start[-step - 1] + at]
-        else:
-            for variable in stale[:n_stale]:
-                is_stale[variable] = 0
-                fill, weight = 0.0, float(size[variable])
-                if degree[variable] >= MAX_WIDTH:
-                    fill = weight = 1e200
-                else:
-                    stop = start[variable] + degree[variable]
-                    for at in range(start[variable], stop):
-                        one = pool[at]
-                        weight *= size[one]
-                        if at + 1 == stop:
-                            break
-                        stamp += 1
-                        for other in range(start[one], start[one] + degree[one]):
-                            mark[pool[other]] = stamp
-                        for other in range(at + 1, stop):
-                            if mark[pool[other]] != stamp:
-                                fill += size[one] * size[pool[other]] if attempt % 3 == 0 else 1
-                if attempt % 3 == 2 and fill > 0:
-                    fill = weight
-                if attempt >= 3:
-                    noise = noise * 48271 % 2147483647
-                    fill *= 1 + noise / 4294967294
-                score[variable] = fill + 0.5 * weight / (weight + 1e4)
-                _replay(best, score, variable)
-            n_stale = 0
-
-            order[step] = chosen = best[1]
-            score[chosen] = np.inf
-            _replay(best, score, chosen)
-            width, product = degree[chosen], 1.0
-            for at in range(width):
-                clique[at] = one = pool[start[chosen] + at]
-                product *= size[one]
-                place = start[one]
-                while pool[place] != chosen:
-                    place += 1
-                degree[one] -= 1
-                pool[place] = pool[start[one] + degree[one]]
-                stale[n_stale], is_stale[one] = one, 1
-                n_stale += 1
-            entries += product * (size[chosen] + 1)
-            if entries >= bound or width >= MAX_WIDTH:
-                return np.inf
-
-        for at in range(width if width > 1 else 0):
-            one = clique[at]
-            stamp += 1
-            for place in range(start[one], start[one] + degree[one]):
-                mark[pool[place]] = stamp
-            if degree[one] + width > room[one]:
-                room[one] = 2 * (degree[one] + width)
-                if used + room[one] > len(pool):
-                    larger = np.empty(2 * (used + room[one]), np.int64)
-                    for place in range(used):
-                        larger[place] = pool[place]
-                    pool = larger
-                for place in range(degree[one]):
-                    pool[used + place] = pool[start[one] + place]
-                start[one] = used
-                used += room[one]
-            for other in clique[:width]:
-                if other == one or mark[other] == stamp:
-                    continue
-                pool[start[one] + degree[one]] = other
-                degree[one] += 1
-                if step >= 0 and one < other:
-                    # A fill-in lowers the score of every common neighbour of its two ends.
-                    for place in range(start[other], start[other] + degree[other]):
-                        common = pool[place]
-                        if mark[common] == stamp and not is_stale[common]:
-                            stale[n_stale], is_stale[common] = common, 1
-                            n_stale += 1
-    return entries
-
-
-@njit(inline="always")
-def _replay(best: Ints, score: NDArray[np.float64], variable: int) -> None:
-    node = (len(score) + variable) >> 1
-    while node > 0:
-        left, right = best[2 * node], best[2 * node + 1]
-        best[node] = left if score[left] <= score[right] else right
-        node >>= 1
-
-
-def search_order(scopes: list[list[int]], size: Ints) -> Ints:
-    """Find an order worth keeping for many queries. The larger the tree, the longer the search."""
-    scope_start, scope = pack_scopes([[variable for variable in scope if size[variable] > 1] for scope in scopes])
-    order, trial = np.arange(len(size)), np.arange(len(size))
-    entries = np.inf
-    for attempt in range(MAX_ATTEMPTS):
-        if attempt >= 3 and (attempt * len(size) * ATTEMPT_COST > 20 * entries or entries > HOPELESS):
-            break
-        found = greedy_order(scope_start, scope, size, attempt, entries, trial)
-        if found < entries:
-            entries, order, trial = found, trial, order
-    return order
 
 
 def pack_scopes(scopes: list[list[int]]) -> tuple[Ints, Ints]:

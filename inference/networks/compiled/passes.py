@@ -9,18 +9,17 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from dxtopics.inference.networks.compiled.elimination import Ints
-from dxtopics.models.networks.table import Floats
+from dxtopics.arrays import Flags, Floats, Ints
 
 type Offsets = NDArray[np.uint64]
 
 # How a bucket is summed: as plain numbers, in logarithms, or in logarithms with the maximum for the sum.
 PLAIN, LOG_SUM, LOG_MAX = 0, 1, 2
-SAFE_PRODUCT = 1e-290
-INNER = 256
+SAFE_PRODUCT = 1e-290  # a smaller product could underflow
+INNER = 256  # axes join the inner loop until it is this long
 
-# For functions that allocate nothing and are called only from compiled code, which is cached with them inside it.
-# Counting references to their arrays would outweigh a small table's arithmetic.
+# `lean` compiles a helper without numba's reference counting, which would cost more than a small table's arithmetic.
+# Such a helper may allocate nothing, and can be called only from compiled code.
 _LEAN: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 lean = njit(**_LEAN)
 _vectorised = njit(fastmath={"reassoc", "nsz", "nnan"}, **_LEAN)
@@ -38,8 +37,8 @@ class Factors(NamedTuple):
     value_start: Ints  # (factor + 1,)
     values: Floats
     floor: Floats  # (factor,): the smallest positive value
-    has_zero: NDArray[np.bool_]  # (factor,)
-    state_has_zero: NDArray[np.bool_]  # (all states,): whether some row of the node's table rules that state out
+    has_zero: Flags  # (factor,)
+    state_has_zero: Flags  # (all states,): whether some row of the node's table rules that state out
     order: Ints  # (node,): an elimination order for the whole network
 
 

@@ -6,8 +6,6 @@ Every query gets a junction tree of its own, which costs far less to build than 
 2. Observed states are sliced out, and so is every state that the zeros of some table rule out.
 3. What is left is eliminated in the network's stored order or, if that is costly, in a better one.
 4. Collecting turns each bucket into P(its variable | its other members, evidence), and distributing into their joint.
-
-numba's cache notices only edits to this file, so delete `__pycache__` after editing a function that it calls.
 """
 
 from typing import NamedTuple
@@ -15,16 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from dxtopics.arrays import Floats, Ints
 from dxtopics.compiling import cached
-from dxtopics.inference.networks.compiled.elimination import (
-    ATTEMPT_COST,
-    HOPELESS,
-    MAX_ATTEMPTS,
-    Buckets,
-    Ints,
-    bucket_tree,
-    greedy_order,
-)
+from dxtopics.inference.networks.compiled.elimination import Buckets, bucket_tree
+from dxtopics.inference.networks.compiled.ordering import ATTEMPT_COST, HOPELESS, MAX_ATTEMPTS, RULES, greedy_order
 from dxtopics.inference.networks.compiled.passes import (
     INNER,
     LOG_MAX,
@@ -44,7 +36,6 @@ from dxtopics.inference.networks.compiled.passes import (
     weigh,
 )
 from dxtopics.inference.networks.compiled.pruning import EVERYTHING, FOR_MARGINALS, rule_out, select_factors
-from dxtopics.models.networks.table import Floats
 
 
 class Tree(NamedTuple):
@@ -61,14 +52,15 @@ class Tree(NamedTuple):
 class _Scratch(NamedTuple):
     stride: Ints  # (node,)
     every: Ints  # as `live`, but 0, 1, 2, ...: a message holds live states only
-    outer: Offsets
+    outer: Offsets  # see `fill_offsets`
     inner: Offsets
 
 
 @njit(inline="always")
 def _enter(factors: Factors, active: Ints, evidence: Ints, size: Ints, live: Ints, every: Ints) -> tuple[int, int]:
     """List the states of each node of an active factor. Returns the largest factor's size, and the most states."""
-    state_start, scope_start, scope, value_start = factors[:4]
+    state_start, value_start = factors.state_start, factors.value_start
+    scope_start, scope = factors.scope_start, factors.scope
     largest = most_states = 1
     for factor in range(len(active)):
         if not active[factor]:
@@ -102,6 +94,21 @@ def _free_scopes(
                 log_constant += np.log(factors.values[factor_strides(factors, factor, size, live, stride)])
         start[factor + 1] = count
     return log_constant
+
+
+@lean
+def _lay_out(buckets: Buckets, size: Ints, column: Ints, need: int, start: Ints, asked: Ints, kept: Ints) -> None:
+    """Fill `Tree.start`. Flag as `asked` the buckets from a wanted node to its root, and as `kept` those read later."""
+    members = buckets.members
+    for bucket in range(len(asked)):
+        entries = 1
+        for at in range(1, buckets.width[bucket]):
+            entries *= size[members[bucket, at]]
+        start[2 * bucket + 1] = start[2 * bucket] + entries * size[members[bucket, 0]]
+        start[2 * bucket + 2] = start[2 * bucket + 1] + entries
+        if asked[bucket] or column[members[bucket, 0]] >= 0:
+            asked[bucket] = asked[max(bucket, buckets.parent[bucket])] = 1
+        kept[bucket] = asked[bucket] or need != FOR_MARGINALS
 
 
 @lean
@@ -197,8 +204,9 @@ def propagate(factors: Factors, evidence: Ints, column: Ints, marginals: Floats,
     buckets = bucket_tree(free_start, free, size, factors.order)
     n_buckets = len(buckets.width)
     for attempt in range(MAX_ATTEMPTS if log_constant > -np.inf else 0):
-        # Searching may take a fraction of the time that it could save, and stops early where all is hopeless.
-        if (attempt + 1) * n_buckets * ATTEMPT_COST > buckets.entries or (attempt >= 3 and buckets.entries > HOPELESS):
+        # Search for a better order only while that takes less time than propagating in the best one so far.
+        is_hopeless = attempt >= RULES and buckets.entries > HOPELESS
+        if is_hopeless or (attempt + 1) * n_buckets * ATTEMPT_COST > buckets.entries:
             break
         order = np.empty(n_nodes, np.int64)
         if greedy_order(free_start, free, size, attempt, buckets.entries, order) < np.inf:
@@ -207,21 +215,13 @@ def propagate(factors: Factors, evidence: Ints, column: Ints, marginals: Floats,
     if log_constant == -np.inf or buckets.entries > max_entries:
         return Tree(-np.inf if log_constant == -np.inf else np.nan, buckets, size, live, start, marginals)
 
-    members, width, parent = buckets[:3]
     asked, kept = np.zeros(n_buckets, np.int64), np.empty(n_buckets, np.int64)
-    for bucket in range(n_buckets):
-        entries = 1
-        for at in range(1, width[bucket]):
-            entries *= size[members[bucket, at]]
-        start[2 * bucket + 1] = start[2 * bucket] + entries * size[members[bucket, 0]]
-        start[2 * bucket + 2] = start[2 * bucket + 1] + entries
-        if asked[bucket] or column[members[bucket, 0]] >= 0:
-            asked[bucket] = asked[max(bucket, parent[bucket])] = 1
-        kept[bucket] = asked[bucket] or need != FOR_MARGINALS
+    _lay_out(buckets, size, column, need, start, asked, kept)
     tables, message_floor = np.empty(start[-1], np.float64), np.empty(n_buckets, np.float64)
     tree = Tree(np.nan, buckets, size, live, start, tables)
     scratch = _Scratch(stride, every, np.empty(len(tables) // INNER + INNER, np.uint64), inner)
     mode, values = LOG_MAX if need == EVERYTHING else PLAIN, factors.values
+    # Plain numbers are fastest. If they might underflow, collect once more in logarithms.
     while True:
         if mode != PLAIN:
             values = np.empty(len(values), np.float64)
@@ -234,6 +234,7 @@ def propagate(factors: Factors, evidence: Ints, column: Ints, marginals: Floats,
 
     if log_probability > -np.inf:
         _distribute(state_start, tree, asked, column, marginals, scratch)
+        # A node with one possible state is in no bucket.
         for node in range(n_nodes):
             if size[node] <= 1 and column[node] >= 0:
                 marginals[column[node] + (live[state_start[node]] if size[node] else evidence[node])] = 1.0

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dxtopics.arrays import Floats, Ints
 from dxtopics.compiling import cached
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.networks.compiled.compiled import CompiledNetwork
-from dxtopics.inference.networks.compiled.elimination import Ints
 from dxtopics.models.networks.cases import MISSING, Codes
-from dxtopics.models.networks.table import Floats
 
 MAX_OPERANDS = 2**26
 

@@ -16,7 +16,7 @@ from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache
 
 from dxtopics.compiling import source_digest
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.networks.compiled.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior
+from dxtopics.inference.networks.compiled.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior, compile_network
 from dxtopics.inference.networks.pymc import circuit
 from dxtopics.inference.networks.pymc.circuit import build_circuit, evaluate
 from dxtopics.models.networks.cases import Cases, CodedCases, code_cases, evidence_of, impossible_cases
@@ -68,10 +68,10 @@ def learning_model(network: Network, cases: Cases, learn: str | Iterable[str] | 
     learned = {node for node in resolve_all(learn, tables, "node") if tables[node].values.shape[-1] > 1}
     if not learned:
         raise DxtopicsError("There is no table to learn. Name at least one node of two or more states in `learn`.")
-    coded = code_cases(network, cases)
+    coded = code_cases(network.states, cases)
     if not len(coded.which):
         raise DxtopicsError("The table of cases has no rows.")
-    compiled = network._compiled
+    compiled = compile_network(network)
     in_order = coded.distinct[:, np.argsort(compiled.numbers(network))]
     likelihood = build_circuit(compiled, in_order, np.bincount(coded.which))
     _refuse_impossible(network, learned, coded, likelihood)
@@ -108,7 +108,7 @@ def _refuse_impossible(network: Network, learned: set[str], cases: CodedCases, l
         table_of(table.states, np.ones_like(table.values), table.given) if node in learned else table
         for node, table in network.tables.items()
     )
-    compiled = network._compiled.with_tables_of(widest)
+    compiled = compile_network(network).with_tables_of(widest)
     with np.errstate(divide="ignore"):
         if evaluate(np.log(compiled.factors.values), *likelihood)[0] > -np.inf:
             return
@@ -116,6 +116,8 @@ def _refuse_impossible(network: Network, learned: set[str], cases: CodedCases, l
     def is_impossible(evidence: Any) -> bool:
         return Posterior(compiled, evidence, DEFAULT_MEMORY_GB * ENTRIES_PER_GB).log_probability == -np.inf
 
-    text, case = impossible_cases(cases, np.array([is_impossible(evidence_of(network, c)) for c in cases.distinct]))
-    cause = impossible(network, evidence_of(network, case), is_impossible)
+    text, case = impossible_cases(
+        cases, np.array([is_impossible(evidence_of(network._states, c)) for c in cases.distinct])
+    )
+    cause = impossible(network.states, evidence_of(network._states, case), is_impossible)
     raise DxtopicsError(f"{text} {cause} To let the cases overrule a fixed table, name its node in `learn`.")

@@ -10,8 +10,14 @@ import pytensor.tensor as pt
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import Competence
 
-from dxtopics.inference.networks.compiled.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior, TooLargeError
-from dxtopics.inference.networks.compiled.elimination import Ints
+from dxtopics.arrays import Ints
+from dxtopics.inference.networks.compiled.compiled import (
+    DEFAULT_MEMORY_GB,
+    ENTRIES_PER_GB,
+    Posterior,
+    TooLargeError,
+    compile_network,
+)
 from dxtopics.models.networks.evidence import Evidence, impossible, parse_evidence
 from dxtopics.models.networks.network import Network, is_deterministic, variable_name
 
@@ -22,7 +28,7 @@ class _Proposal:
     """Exact draws of a twin's free variables, and the log density of any value of them, up to a constant."""
 
     def __init__(self, network: Network, evidence: Evidence) -> None:
-        self._compiled = compiled = network._compiled
+        self._compiled = compiled = compile_network(network)
         self._evidence = evidence
         self._observed = compiled.observed(evidence)
         self._posterior = Posterior(compiled, evidence, DEFAULT_MEMORY_GB * ENTRIES_PER_GB)
@@ -104,11 +110,13 @@ def _proposal(network: Network, evidence: Evidence) -> _Proposal | None:
 
 def twin_model(network: Network, findings: Mapping[str, object]) -> pm.Model:
     """See `Network.to_pymc`."""
-    evidence = parse_evidence(network, findings)
+    evidence = parse_evidence(network.states, findings)
     proposal = _proposal(network, evidence)
     start: dict[str, Ints] = {}
     if proposal and proposal.is_impossible:
-        raise impossible(network, evidence, lambda fewer: bool((p := _proposal(network, fewer)) and p.is_impossible))
+        raise impossible(
+            network.states, evidence, lambda fewer: bool((p := _proposal(network, fewer)) and p.is_impossible)
+        )
     # Starting values rule out `pm.do` and other model surgery, so they are set only where the default is impossible.
     if proposal and proposal.log_density({}) == -np.inf:
         (start,) = proposal.draw(1, None)

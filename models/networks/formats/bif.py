@@ -1,22 +1,16 @@
 """The Bayesian Interchange Format, as bnlearn, pgmpy, aGrUM and JavaBayes write it."""
 
-import gzip
-import itertools
 import math
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 from urllib.parse import unquote as percent_decode
 
 import numpy as np
 from lark import Lark, Token, Transformer
 
-from dxtopics.errors import DxtopicsError
-from dxtopics.files import replaced_atomically
+from dxtopics.arrays import Floats
 from dxtopics.models.networks.formats.declarations import (
     Declarations,
     Family,
@@ -28,7 +22,8 @@ from dxtopics.models.networks.formats.declarations import (
 )
 from dxtopics.models.networks.names import unknown
 from dxtopics.models.networks.network import Network
-from dxtopics.models.networks.table import Floats, Table, describe_cell
+from dxtopics.models.networks.saving import NAMES_PROPERTY
+from dxtopics.models.networks.table import Table, describe_cell
 
 _GRAMMAR = r"""
 start: (network | variable | probability)*
@@ -52,11 +47,7 @@ _LABEL = re.compile(r'"[^"]*"|[^\s,"]+')
 # Three rows of 0.33 are rounding. A sum further from 1 than this is a mistyped number or a table in the wrong order.
 _SUM_TOLERANCE = 0.05
 
-# aGrUM reads only such names. Any other is written in a plain form, and kept in a property that it skips.
-_PLAIN_NODE = re.compile(r"(?:[0-9]*_|[A-Za-z])[A-Za-z0-9_]*")
-_PLAIN_STATE = re.compile(rf"[0-9]+|{_PLAIN_NODE.pattern}")
-_KEYWORDS = {"network", "variable", "probability", "property", "type", "discrete", "default", "table"}
-_FULL_NAMES = re.compile(r'property dxtopics_names = "([^"]*)"')
+_FULL_NAMES = re.compile(rf'property {NAMES_PROPERTY} = "([^"]*)"')
 
 
 class _Variable(NamedTuple):
@@ -183,50 +174,3 @@ def _renamed(network: Network, names: dict[str, list[str]]) -> Network:
         return {names[node][0]: names[node][1:] for node in nodes}
 
     return Network(Table(axes([node]), table.values, axes(table.given)) for node, table in network.tables.items())
-
-
-def _plain(names: Sequence[str], pattern: re.Pattern[str]) -> list[str]:
-    """Keep the names that every reader accepts, and give the others distinct stand-ins."""
-    usable = {name for name in names if pattern.fullmatch(name) and name not in _KEYWORDS}
-    taken = set(usable)
-    plain: list[str] = []
-    for name in names:
-        if name not in usable:
-            name = re.sub(r"[^A-Za-z0-9_]", "_", name)
-            if not pattern.fullmatch(name) or name in _KEYWORDS:
-                name = f"_{name}"
-            if name in taken:
-                name = f"{name}_{len(plain)}"
-            while name in taken:
-                name += "_"
-            taken.add(name)
-        plain.append(name)
-    return plain
-
-
-def _lines(network: Network) -> Iterator[str]:
-    nodes = dict(zip(network, _plain(network.nodes, _PLAIN_NODE), strict=True))
-    states = {node: _plain(names, _PLAIN_STATE) for node, names in network.states.items()}
-    yield "network unknown {\n}"
-    for node, names in network.states.items():
-        yield f"variable {nodes[node]} {{\n  type discrete [ {len(names)} ] {{ {', '.join(states[node])} }};"
-        if [nodes[node], *states[node]] != [node, *names]:
-            yield f'  property dxtopics_names = "{" ".join(quote(name, safe="") for name in (node, *names))}";'
-        yield "}"
-    for node, table in network.tables.items():
-        parents = f" | {', '.join(nodes[parent] for parent in table.given)}" if table.given else ""
-        yield f"probability ( {nodes[node]}{parents} ) {{"
-        rows = table.values.reshape(-1, len(states[node])).tolist()
-        for labels, row in zip(itertools.product(*(states[parent] for parent in table.given)), rows, strict=True):
-            yield f"  {f'({", ".join(labels)})' if labels else 'table'} {', '.join(map(repr, row))};"
-        yield "}"
-
-
-def write_bif(network: Network, path: str | os.PathLike[str]) -> None:
-    """Write `network` to `path`. The file appears only once it is complete."""
-    path = Path(path)
-    if not path.name.lower().endswith((".bif", ".bif.gz")):
-        raise DxtopicsError(f"Networks are saved as BIF, so end the name {path} in .bif or .bif.gz.")
-    content = "".join(f"{line}\n" for line in _lines(network)).encode()
-    with replaced_atomically(path) as draft:
-        draft.write_bytes(gzip.compress(content, mtime=0) if path.suffix.lower() == ".gz" else content)

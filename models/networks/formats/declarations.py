@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from lark import Lark, Token, UnexpectedInput, UnexpectedToken
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.networks.names import listing, unknown
 from dxtopics.models.networks.network import CycleError, Network
-from dxtopics.models.networks.table import MAX_ENTRIES, Floats, Table, checked_shape, checked_states
+from dxtopics.models.networks.table import MAX_ENTRIES, Table, checked_shape, checked_states
 
 
 class LineError(DxtopicsError):

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from lark import Lark, Token, Transformer
 
+from dxtopics.arrays import Floats
 from dxtopics.models.networks.formats.declarations import Declarations, Family, error_at, numbers, parse, unquote
 from dxtopics.models.networks.network import Network
-from dxtopics.models.networks.table import Floats, describe_cell
+from dxtopics.models.networks.table import describe_cell
 
 _GRAMMAR = r"""
 start: _block* | "class" NAME "{" (_block | attribute)* "}"

@@ -14,6 +14,7 @@ from network_examples import binary, random_network
 from numpy.testing import assert_allclose
 
 import dxtopics as dx
+from dxtopics.inference.networks.compiled.compiled import compile_network
 from dxtopics.inference.networks.pymc.circuit import build_circuit, evaluate
 from dxtopics.inference.networks.pymc.learning import CasesLikelihood
 from dxtopics.models.networks.cases import code_cases
@@ -90,8 +91,8 @@ def test_the_twin_allows_interventions(remembered_density):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_circuit_gives_the_likelihood_and_the_expected_counts(seed):
     network = random_network(np.random.default_rng(seed), 7, zeros=0.15 * (seed % 3), most_states=3)
-    cases, compiled = with_gaps(network, 30, 0.5, seed), network._compiled
-    coded = code_cases(network, cases)
+    cases, compiled = with_gaps(network, 30, 0.5, seed), compile_network(network)
+    coded = code_cases(network.states, cases)
     circuit = build_circuit(
         compiled, coded.distinct[:, np.argsort(compiled.numbers(network))], np.bincount(coded.which)
     )
@@ -107,10 +108,10 @@ def test_the_circuit_gives_the_likelihood_and_the_expected_counts(seed):
 
 @pytest.mark.filterwarnings("error")
 def test_the_likelihood_and_its_gradient_compile_for_nutpie():
-    circuit = build_circuit(NET._compiled, np.array([[-1] * 7 + [0]]), np.array([3]))
+    circuit = build_circuit(compile_network(NET), np.array([[-1] * 7 + [0]]), np.array([3]))
     entries = pt.dvector()
     value = CasesLikelihood()(entries, *circuit)[0]
-    at = np.log(NET._compiled.factors.values + 0.01)
+    at = np.log(compile_network(NET).factors.values + 0.01)
     found = pytensor.function([entries], [value, pt.grad(value, entries)], mode="NUMBA")(at)
     assert_allclose(np.hstack(found), np.hstack(evaluate(at, *circuit)))
 
