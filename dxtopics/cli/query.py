@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import note_input
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,9 +76,8 @@ def query(
         from dxtopics.cohort.writing import table_format
         from dxtopics.models.networks.cases import load_cases
 
+        note_input(cases)
         table_format(output)
-        if output.exists() and cases.exists() and output.samefile(cases):
-            raise DxtopicsError(f"The answers would overwrite the cases in {cases}. Choose another --output.")
         _answer_cases(seen, load_cases(net.states, cases, encoding, sheet), targets, output, impossible)
         return
 

@@ -63,5 +63,5 @@ def write_bif(tables: Mapping[str, Table], path: str | os.PathLike[str]) -> None
     if not path.name.lower().endswith((".bif", ".bif.gz")):
         raise DxtopicsError(f"Networks are saved as BIF, so end the name {path} in .bif or .bif.gz.")
     content = "".join(f"{line}\n" for line in _lines(tables)).encode()
-    with replaced_atomically(path) as draft:
+    with replaced_atomically(path, "network") as draft:
         draft.write_bytes(gzip.compress(content, mtime=0) if path.suffix.lower() == ".gz" else content)

@@ -6,7 +6,7 @@ import builtins
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -58,7 +58,7 @@ def checked_states(axis: object, states: Iterable[object]) -> tuple[str, ...]:
     return names
 
 
-def describe_cell(states: Mapping[str, Sequence[str]], cell: Iterable[SupportsIndex]) -> str:
+def describe_cell(states: Mapping[str, Sequence[str]], cell: Iterable[int | np.integer]) -> str:
     """Spell positions along the leading axes as `asia=yes, tub=no`."""
     return ", ".join(f"{axis}={names[at]}" for (axis, names), at in zip(states.items(), cell, strict=False))
 

@@ -212,7 +212,7 @@ def _pool_needed(graph: _Graph, members: Ints) -> int:
     return int(needed)
 
 
-@njit
+@njit()
 def _enlarged(pool: Ints, needed: int) -> NDArray[np.int64]:
     larger = np.empty(2 * needed, np.int64)
     for place in range(len(pool)):

@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import note_input
 from dxtopics.models.networks.formats.bif import parse_bif
 from dxtopics.models.networks.formats.declarations import LineError
 from dxtopics.models.networks.formats.hugin import parse_hugin
@@ -47,7 +48,7 @@ def read_network(path: str | os.PathLike[str]) -> Network:
 
 def _text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
+        with note_input(path).open("rb") as file:
             content = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file).read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise DxtopicsError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
