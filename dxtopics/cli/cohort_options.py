@@ -5,6 +5,9 @@
 
 The `cohort` parameter turns into the argument DIAGNOSES, in the same place, and every reader option is added. If the
 parameter has the default None, the argument is optional, and the command gets None without it.
+
+A command that applies a saved fit uses `takes_cohort_for_fit`, and has a parameter `fit` too. That turns into the
+argument FIT, and the command gets the loaded fit, with people who were read in the way that the fit's own were.
 """
 
 import functools
@@ -19,15 +22,17 @@ from dxtopics.errors import DxtopicsError
 
 if TYPE_CHECKING:
     from dxtopics.cohort import Cohort
+    from dxtopics.models.topics.design import Design
 
 _SOURCE = typer.Argument(
     metavar="DIAGNOSES",
     help="A table of diagnoses, an OMOP folder or database, a MEDS folder, a UK Biobank table, or a saved cohort.",
     show_default=False,
 )
+_FIT = typer.Argument(metavar="FIT", help="A saved fit.", show_default=False)
 
 
-def _option(kind: Any, flag: str, metavar: str | None, text: str) -> Any:
+def _option(kind: Any, flag: str, metavar: str | None, text: str) -> object:
     return Annotated[kind | None, typer.Option(flag, metavar=metavar, help=text, show_default=False)]
 
 
@@ -47,7 +52,7 @@ _OPTIONS = {
         "Latest end of follow-up: an age, a date or (MEDS) last_record. For UK Biobank, also NATION=DATE, repeated.",
     ),
     "run_in": _option(float, "--run-in", "YEARS", "Delay entry, so that diagnoses just after it are history."),
-    "vocabulary": _option(str, "--vocabulary", "NAME", "ICD10 or ICD9: match codes whatever their dots and case."),
+    "vocabulary": _option(str, "--vocabulary", "NAME", "What the codes are: ICD10, ICD9, Read, CTV3 or SNOMED."),
     "roll_up": _option(bool, "--roll-up", None, "Cut ICD codes to three characters."),
     "code_map": _option(list[Path], "--code-map", "TABLE", "A map of codes to diseases, such as phecodes. Repeatable."),
     "map_level": _option(str, "--map-level", "LEVEL", "Decimals of the map's diseases to keep (0 to 3), or all."),
@@ -64,13 +69,26 @@ _OPTIONS = {
     "schema": _option(str, "--schema", "NAME", "OMOP: the schema of a DuckDB database."),
     "code_prefix": _option(list[str], "--code-prefix", "TEXT", "MEDS: how diagnosis codes start. Repeatable."),
 }
+_CODE_STEPS = ("vocabulary", "roll_up", "code_map")
 
 
 def takes_cohort(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the reader's argument and options, and call it with the cohort that they describe."""
+    return _with_reader(command, for_fit=False)
+
+
+def takes_cohort_for_fit(command: Callable[..., None]) -> Callable[..., None]:
+    """Like `takes_cohort`, but load the command's `fit` first, and read the people with its coding and levels."""
+    return _with_reader(command, for_fit=True)
+
+
+def _with_reader(command: Callable[..., None], for_fit: bool) -> Callable[..., None]:
+    arguments: dict[str, object] = {"cohort": Annotated[Path | None, _SOURCE]}
+    if for_fit:
+        arguments["fit"] = Annotated[Path, _FIT]
     own = inspect.signature(command).parameters
     parameters = [
-        parameter.replace(annotation=Annotated[Path | None, _SOURCE]) if name == "cohort" else parameter
+        parameter.replace(annotation=arguments[name]) if name in arguments else parameter
         for name, parameter in own.items()
     ]
     parameters += [
@@ -83,6 +101,11 @@ def takes_cohort(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: value for name in _OPTIONS if (value := arguments.pop(f"reader_{name}")) not in (None, [])}
         if cohort is None and given:
             raise DxtopicsError("The options for reading a cohort need its diagnoses too: give DIAGNOSES.")
+        if for_fit:
+            from dxtopics import load
+
+            arguments["fit"] = load(arguments["fit"])
+            given |= _options_of(arguments["fit"].design, given)
         command(cohort=None if cohort is None else _read(cohort, given), **arguments)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -90,12 +113,29 @@ def takes_cohort(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _options_of(design: "Design", given: dict[str, Any]) -> dict[str, object]:
+    """The reader's options that a fit stands for."""
+    levels = {column.name: column.levels for column in (*design.strata, *design.covariates) if column.name != "sex"}
+    categorical = dict.fromkeys(given.get("categorical", ()), ()) | {
+        name: found for name, found in levels.items() if found
+    }
+    coding = getattr(design, "coding", None)
+    if coding is None:
+        return {"categorical": categorical}
+    # A step that the fit did not take may prepare another source for it, as when its own table came rolled up.
+    # The fit then judges the result.
+    if not coding.code_map and any(name in given and not getattr(coding, name) for name in _CODE_STEPS):
+        kept = {name: getattr(coding, name) or None for name in ("vocabulary", "roll_up") if "code_map" not in given}
+        return kept | {"min_records": coding.min_records} | given | {"categorical": categorical}
+    return {"categorical": categorical, "coding": coding}
+
+
 def _read(source: Path, given: dict[str, Any]) -> "Cohort":
     from dxtopics.cohort import read_cohort
 
     for name, flag in (("columns", "--column"), ("single_sex", "--single-sex"), ("sex_codes", "--sex-code")):
         if name in given:
-            given[name] = _pairs(given[name], flag)
+            given[name] = _pairs(given[name], flag, repeatable=name == "columns")
     if ends := given.get("end"):
         given["end"] = ends[0] if len(ends) == 1 and "=" not in ends[0] else _pairs(ends, "--end")
     if given.get("map_level", "").isdecimal():
@@ -103,7 +143,14 @@ def _read(source: Path, given: dict[str, Any]) -> "Cohort":
     return read_cohort([source, *given.pop("also", [])], **given)
 
 
-def _pairs(items: list[str], flag: str) -> dict[str, str | None]:
-    if wrong := [item for item in items if "=" not in item]:
-        raise DxtopicsError(f"{flag} takes NAME=VALUE, not {wrong[0]!r}.")
-    return {name.strip(): value.strip() or None for name, _, value in (item.partition("=") for item in items)}
+def _pairs(items: list[str], flag: str, repeatable: bool = False) -> dict[str, str | list[str] | None]:
+    """Read NAME=VALUE items. A name that is `repeatable`, and is repeated, gets a list."""
+    values: dict[str, list[str]] = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if not equals:
+            raise DxtopicsError(f"{flag} takes NAME=VALUE, not {item!r}.")
+        values.setdefault(name.strip(), []).append(value.strip())
+    if not repeatable and (twice := [name for name, given in values.items() if len(set(given)) > 1]):
+        raise DxtopicsError(f"{flag} gives {twice[0]!r} two different values.")
+    return {name: given if len(set(given)) > 1 else given[0] or None for name, given in values.items()}

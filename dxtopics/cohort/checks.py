@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Protocol
 
 import numpy as np
-import scipy.sparse
+import pandas as pd
 
-from dxtopics.cohort.cohort import Cohort
-from dxtopics.cohort.report import END_IS_LAST_RECORD, ENDS_AT_LAST_RECORD
-from dxtopics.cohort.tables.dates import DAYS_PER_YEAR, Floats
+from dxtopics.arrays import Floats
+from dxtopics.cohort.report import END_IS_LAST_RECORD, ENDS_AT_LAST_RECORD, CohortReport, printable, with_rows
+from dxtopics.cohort.tables.dates import DAYS_PER_YEAR
 
 # A Gompertz death rate below that of any general population: 2 in 1,000 a year at 60, and 13 in 1,000 at 80.
 _LOW_RATE, _RATE_GROWTH = 1e-5, 0.09
@@ -19,6 +20,16 @@ _ENOUGH_CASES = 20
 _ENDS_AT_RECORD_SHARE = 0.2
 _SAME_DAY_SHARE = 0.9
 _LOST_SHARE = 0.2
+_COMMON_CODE_SHARE = 0.001
+
+
+class CohortTables(Protocol):
+    """The parts of a cohort that the checks look at."""
+
+    people: pd.DataFrame
+    diagnoses: pd.DataFrame
+    codes: pd.DataFrame
+    report: CohortReport
 
 
 @dataclass(frozen=True)
@@ -32,13 +43,20 @@ class Problem:
         return f"{self.name}: {self.message}"
 
 
-def find_problems(cohort: Cohort) -> list[Problem]:
+def find_problems(cohort: CohortTables) -> list[Problem]:
     """Run every check."""
-    checks = (_stretches_without_deaths, _spike_after_entry, _ends_at_last_record, _shared_rows, _lost_rows)
+    checks = (
+        _stretches_without_deaths,
+        _spike_after_entry,
+        _ends_at_last_record,
+        _shared_rows,
+        _lost_rows,
+        _lost_codes,
+    )
     return [problem for check in checks for problem in check(cohort)]
 
 
-def _stretches_without_deaths(cohort: Cohort) -> Iterator[Problem]:
+def _stretches_without_deaths(cohort: CohortTables) -> Iterator[Problem]:
     people = cohort.people
     if "died" not in people or not people["died"].any():
         yield Problem("no deaths", "The cohort records no deaths, so risks will be those of people who cannot die.")
@@ -66,7 +84,7 @@ def _expected_deaths(start: Floats, stop: Floats, low: Floats, high: Floats) -> 
     return float(_LOW_RATE / _RATE_GROWTH * growth.sum())
 
 
-def _spike_after_entry(cohort: Cohort) -> Iterator[Problem]:
+def _spike_after_entry(cohort: CohortTables) -> Iterator[Problem]:
     entry = cohort.people["entry_age"].to_numpy()
     # The first months of life really are full of diagnoses.
     followed = np.where(entry >= 1, cohort.people["exit_age"].to_numpy() - entry, 0)
@@ -89,7 +107,7 @@ def _spike_after_entry(cohort: Cohort) -> Iterator[Problem]:
         )
 
 
-def _ends_at_last_record(cohort: Cohort) -> Iterator[Problem]:
+def _ends_at_last_record(cohort: CohortTables) -> Iterator[Problem]:
     people = cohort.people
     alive = ~people["died"].to_numpy() if "died" in people else np.ones(len(people), bool)
     person = cohort.diagnoses["person"].cat.codes.to_numpy()
@@ -110,10 +128,12 @@ def _ends_at_last_record(cohort: Cohort) -> Iterator[Problem]:
         )
 
 
-def _shared_rows(cohort: Cohort) -> Iterator[Problem]:
+def _shared_rows(cohort: CohortTables) -> Iterator[Problem]:
+    import scipy.sparse  # slow to import, and reading does not need it
+
     advice = "A topic will form around each such pair. Merge them in a map, or leave one out."
     if pairs := cohort.report.shared_rows:
-        examples = ", ".join(f"{a} and {b} ({rows:,} rows)" for a, b, rows in pairs[:5])
+        examples = ", ".join(f"{printable(a)} and {printable(b)} ({rows:,} rows)" for a, b, rows in pairs[:5])
         message = f"The map derives {_count(len(pairs))} from the same source rows: {examples}. {advice}"
         yield Problem("diseases share source rows", message)
 
@@ -133,7 +153,7 @@ def _shared_rows(cohort: Cohort) -> Iterator[Problem]:
     names, told = cohort.codes.index, {pair[:2] for pair in pairs}
     found = [(names[first[n]], names[second[n]]) for n in twins[np.argsort(-together.data[twins], kind="stable")]]
     if found := [pair for pair in found if pair not in told]:
-        examples = ", ".join(f"{a} and {b}" for a, b in found[:5])
+        examples = ", ".join(f"{printable(a)} and {printable(b)}" for a, b in found[:5])
         message = (
             f"In {_count(len(found))}, one nearly always starts on the same day as the other: {examples}. {advice}"
         )
@@ -144,7 +164,7 @@ def _count(pairs: int) -> str:
     return f"{pairs:,} pair{'s' * (pairs != 1)} of diseases"
 
 
-def _lost_rows(cohort: Cohort) -> Iterator[Problem]:
+def _lost_rows(cohort: CohortTables) -> Iterator[Problem]:
     report = cohort.report
     expected = ("repeats", "another kind of event", "not selected")
     for table in ("people", "diagnoses"):
@@ -156,3 +176,22 @@ def _lost_rows(cohort: Cohort) -> Iterator[Problem]:
                 and not line.reason.startswith(expected)
             ):
                 yield Problem("much was dropped", f"{line.number / read:.0%} of the {table}: {line.reason}.")
+
+
+def _lost_codes(cohort: CohortTables) -> Iterator[Problem]:
+    report = cohort.report
+    read = report.count("diagnoses", "read") - report.count("diagnoses", "dropped", "another kind of event")
+    # In a small table, a code is common long before it has enough rows to be modelled.
+    enough = max(min(_ENOUGH_CASES, _COMMON_CODE_SHARE * _ENOUGH_CASES * read), _COMMON_CODE_SHARE * read)
+    if common := [(code, rows) for code, rows in report.unmapped if rows >= enough]:
+        yield Problem(
+            "common codes are not in the map",
+            f"The map loses {len(common):,} common codes. With their rows, the commonest are {with_rows(common)}. "
+            "Add those that matter to the map, or state their vocabulary with vocabulary= (--vocabulary).",
+        )
+    if report.misfits:
+        yield Problem(
+            "codes do not fit their vocabulary",
+            f"{len(report.misfits):,} codes cannot be of the vocabulary that was stated for them, so they were taken "
+            f"as written: {with_rows(report.misfits)}. Correct them, or give each row's own in a vocabulary column.",
+        )

@@ -1,25 +1,28 @@
 """People, their follow-up and their first diagnoses, as the models see them."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from html import escape
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from dxtopics.arrays import Floats, Ints
+from dxtopics.cohort.checks import Problem, find_problems
+from dxtopics.cohort.codes.chapters import hierarchy
+from dxtopics.cohort.codes.coding import Coding
+from dxtopics.cohort.person_ids import by_person_id
 from dxtopics.cohort.report import CohortReport, Line
+from dxtopics.cohort.writing import Frames, write_cohort_tables
 from dxtopics.errors import DxtopicsError
 
-if TYPE_CHECKING:
-    from dxtopics.cohort.checks import Problem
-
 SEXES = ["female", "male"]
+CODING_FILE = "coding.json"
 
-type Groups = str | ArrayLike | None
+type Groups = str | ArrayLike | pd.Series | Mapping[str, object] | None
 
 
 class Cohort:
@@ -36,9 +39,11 @@ class Cohort:
             sorted categories.
         unknown_onset: `person` and `code` of diseases that a person has, but since nobody knows when. Such a person is
             neither a case nor a control for that disease.
-        codes: Indexed by code: `label`, `sex` ("female" or "male" for a single-sex disease, otherwise missing), and
-            `recorded` (false for a disease that this cohort's source cannot record).
+        codes: Indexed by code: `label`, `sex` ("female" or "male" for a single-sex disease, otherwise missing),
+            `recorded` (false for a disease that this cohort's source cannot record), and `group` (by default the ICD
+            chapter or phecode category, where that is known).
         report: What became of every person and row that was read.
+        coding: How codes became diseases, or None if that is not known.
     """
 
     def __init__(
@@ -48,11 +53,13 @@ class Cohort:
         unknown_onset: pd.DataFrame | None = None,
         codes: pd.DataFrame | None = None,
         report: CohortReport | None = None,
+        coding: Coding | None = None,
     ) -> None:
+        self.coding = coding
         self.people = people
         self.diagnoses = diagnoses
         self.unknown_onset = diagnoses.iloc[:0][["person", "code"]] if unknown_onset is None else unknown_onset
-        self.codes = _complete_codes(diagnoses["code"].cat.categories, codes)
+        self.codes = _complete_codes(diagnoses["code"].cat.categories, codes, coding)
         self.report = report or CohortReport.of(
             Line(name, outcome, "", len(table))
             for name, table in (("people", people), ("diagnoses", diagnoses))
@@ -63,7 +70,15 @@ class Cohort:
         return len(self.people)
 
     def take(self, rows: ArrayLike) -> "Cohort":
-        """Return the people at these positions of `people` (or where a mask is true), in the order given."""
+        """Return the people at these positions of `people` (or where a mask is true), in the order given.
+
+        A mask that is a Series is matched to people by its index, which holds their ids or their rows of `people`.
+        """
+        if isinstance(rows, pd.Series) and pd.api.types.infer_dtype(rows) == "boolean":
+            mask = by_person_id(self.people, rows, "The mask")
+            if missing := int(mask.isna().sum()):
+                raise DxtopicsError(f"The mask is neither true nor false for {missing:,} of {len(self):,} people.")
+            rows = mask.to_numpy(bool)
         rows = np.asarray(rows)
         try:
             rows = np.arange(len(self))[rows if rows.size else rows.astype(int)].reshape(-1)
@@ -81,9 +96,10 @@ class Cohort:
         lines = [line for line in self.report.lines if line.outcome != "note"]
         for table, number in left_out.items():
             lines += [Line(table, "dropped", "not selected", number), Line(table, "kept", "", -number)]
-        return Cohort(people, diagnoses, unknown, self.codes, replace(self.report, lines=CohortReport.of(lines).lines))
+        report = replace(self.report, lines=CohortReport.of(lines).lines)
+        return Cohort(people, diagnoses, unknown, self.codes, report, self.coding)
 
-    def select(self, ids: Iterable[Any] | str | int) -> "Cohort":
+    def select(self, ids: Iterable[object] | str | int) -> "Cohort":
         """Return the people with these ids, in the order given. Ids are compared as text."""
         wanted = pd.Index([ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids))
         if wanted.empty:
@@ -104,7 +120,8 @@ class Cohort:
         Args:
             test_fraction: The share of people to hold out.
             seed: The same seed gives the same split, whatever the order of the people.
-            groups: A column of `people`, or one label a person, such as a family. A group is never divided.
+            groups: A column of `people`, or one label a person, such as a family. A group is never divided. A Series
+                or dict is matched to people by id.
         """
         if not 0 < test_fraction < 1:
             raise DxtopicsError(f"The fraction to hold out must lie between 0 and 1, not {test_fraction}.")
@@ -128,32 +145,30 @@ class Cohort:
         diagnoses, unknown = (
             table.assign(code=table["code"].cat.set_categories(known)) for table in (self.diagnoses, self.unknown_onset)
         )
-        table = _complete_codes(known, self.codes)
+        table = _complete_codes(known, self.codes, self.coding)
         table["recorded"] &= ~known.isin(names)
-        return Cohort(self.people, diagnoses, unknown, table, self.report)
+        return Cohort(self.people, diagnoses, unknown, table, self.report, self.coding)
 
-    def check(self) -> "list[Problem]":
+    def check(self) -> list[Problem]:
         """Look for what could mislead a fit, such as years without deaths or a spike of diagnoses after entry."""
-        from dxtopics.cohort.checks import find_problems
-
         return find_problems(self)
 
     def write(self, folder: str | os.PathLike[str], format: Literal["csv", "parquet"] = "csv") -> None:
-        """Write the tables `people`, `diagnoses`, `codes` and `categorical`, which `read_cohort(folder)` reads back.
+        """Write the tables `people`, `diagnoses`, `codes` and `categorical`, and the coding, for `read_cohort(folder)`.
 
-        A disease of unknown onset is a row of `diagnoses` with no age. These files hold person-level data.
+        A disease of unknown onset is a row of `diagnoses` with no age. These files hold person-level data, so only
+        their owner can read them. They never replace the cohort's own sources, or tables written by other means.
         """
-        from dxtopics.cohort.writing import write_table
-
-        if format not in ("csv", "parquet"):
-            raise DxtopicsError(f"format must be 'csv' or 'parquet', not {format!r}.")
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        write_table(self.people, Path(folder, f"people.{format}"))
-        write_table([self.diagnoses, self.unknown_onset.assign(age=np.nan)], Path(folder, f"diagnoses.{format}"))
-        write_table(self.codes.reset_index(), Path(folder, f"codes.{format}"))
         # Without this list, sites named 1, 2 and 3 would come back as numbers.
         categorical = [name for name in self.people.select_dtypes("category") if name != "sex"]
-        write_table(pd.DataFrame({"column": categorical}, dtype="str"), Path(folder, f"categorical.{format}"))
+        tables: dict[str, Frames | str] = {
+            "people": self.people.rename(columns={"weight": "sampling_weight"}),
+            "diagnoses": [self.diagnoses, self.unknown_onset.assign(age=np.nan)],
+            "codes": self.codes.reset_index(),
+            "categorical": pd.DataFrame({"column": categorical}, dtype="str"),
+            CODING_FILE: "" if self.coding is None else self.coding.to_json(),
+        }
+        write_cohort_tables(tables, folder, format, self.report.files)
 
     def __repr__(self) -> str:
         people = self.people
@@ -168,7 +183,7 @@ class Cohort:
     def _repr_html_(self) -> str:
         return f"<p><strong>{escape(repr(self))}</strong></p>{self.report._repr_html_()}"
 
-    def _deal(self, cuts: NDArray[np.float64], seed: int, groups: Groups) -> NDArray[np.intp]:
+    def _deal(self, cuts: Floats, seed: int, groups: Groups) -> NDArray[np.intp]:
         """Shuffle the groups, cut the line of people near these fractions, and return each person's part."""
         group = self._groups(groups)
         sizes = np.bincount(group)
@@ -194,6 +209,10 @@ class Cohort:
             if not matches:
                 raise DxtopicsError(f"groups={groups!r} is not a column of people: {', '.join(self.people)}.")
             groups = self.people[matches[0]]
+        elif isinstance(groups, Mapping):
+            groups = by_person_id(self.people, pd.Series(groups).rename_axis("person"), "groups")
+        elif isinstance(groups, pd.Series):
+            groups = by_person_id(self.people, groups, "groups")
         labels = pd.Series(groups)
         if len(labels) != len(self):
             raise DxtopicsError(f"groups has {len(labels):,} labels for {len(self):,} people.")
@@ -201,14 +220,29 @@ class Cohort:
         return np.unique(np.where(group < 0, len(names) + by_id, group), return_inverse=True)[1]
 
 
-def _complete_codes(names: pd.Index, codes: pd.DataFrame | None) -> pd.DataFrame:
+def diagnosis_table(people: pd.DataFrame, codes: pd.Index, person: Ints, code: Ints, **others: Floats) -> pd.DataFrame:
+    """Return a cohort's table of diagnoses, from positions in `people` and in `codes`."""
+    pair = {
+        "person": pd.Categorical.from_codes(person, dtype=pd.CategoricalDtype(pd.Index(people["person"]))),
+        "code": pd.Categorical.from_codes(code, dtype=pd.CategoricalDtype(codes)),
+    }
+    return pd.DataFrame(pair | others, copy=False)
+
+
+def _complete_codes(names: pd.Index, codes: pd.DataFrame | None, coding: Coding | None) -> pd.DataFrame:
     index = pd.Index(names, name="code")
-    given = (pd.DataFrame() if codes is None else codes).reindex(index=index, columns=["label", "sex", "recorded"])
+    columns = ["label", "sex", "recorded", "group"]
+    given = (pd.DataFrame() if codes is None else codes).reindex(index=index, columns=columns)
+    groups = [
+        group if isinstance(group, str) else next(iter(hierarchy(str(code), coding)), None)
+        for code, group in zip(index.tolist(), given["group"].tolist(), strict=True)
+    ]
     return pd.DataFrame(
         {
             "label": given["label"].astype(object).where(given["label"].notna(), index).astype(str),
             "sex": given["sex"].astype(object).astype(pd.CategoricalDtype(SEXES)),
             "recorded": given["recorded"].astype("boolean").fillna(True).astype(bool),
+            "group": pd.Series(groups, index, dtype=object).astype("category"),
         }
     )
 

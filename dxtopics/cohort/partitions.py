@@ -1,18 +1,29 @@
 """A cohort that stays on disk, in parts that are read one at a time."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from dxtopics.arrays import Ints
+from dxtopics.cohort.codes.coding import Coding
 from dxtopics.cohort.cohort import Cohort
+from dxtopics.cohort.options import Options, header_key
+from dxtopics.cohort.pipeline.code_tables import read_coding
+from dxtopics.cohort.pipeline.covariates import ColumnType
 from dxtopics.cohort.pipeline.diagnoses import NOT_A_MEMBER
+from dxtopics.cohort.pipeline.people import WORKING_COLUMNS, other_columns
 from dxtopics.cohort.reading import read_cohort
+from dxtopics.cohort.tables.sources import open_table
 from dxtopics.errors import DxtopicsError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _SAMPLED_IDS = 100_000
 
@@ -37,6 +48,20 @@ class Partition:
             )
         return cohort
 
+    def reading_options(self) -> Options:
+        return Options.of(**{name: value for name, value in self.options.items() if name != "deaths"})
+
+    def describe_columns(self, types: Mapping[str, ColumnType]) -> None:
+        """Add this partition's cells to what is known about some columns. No other column is read."""
+        options = self.reading_options()
+        table = open_table(self.people, "people", options.headers("people"), options)
+        others = other_columns(table, table.roles("people").values())
+        declared = set(map(header_key, options.categorical))
+        columns = {name: n for n, name in others.items() if name in types}
+        for rows in table.batches(columns) if columns else ():
+            for name in columns:
+                types[name].add(rows, name, declared=header_key(name) in declared)
+
 
 @dataclass(frozen=True)
 class IdSample:
@@ -45,7 +70,7 @@ class IdSample:
     Adding samples finds any repeat in a small cohort, and in a large one any that affects more than a few people.
     """
 
-    hashes: Any
+    hashes: Ints
 
     @classmethod
     def of(cls, cohort: Cohort) -> "IdSample":
@@ -67,14 +92,35 @@ class PartitionedCohort:
     """A cohort in partitions, from `read_partitions`. `TopicModel` and `Fit.write_risks` take it."""
 
     partitions: tuple[Partition, ...]
-    client: Any = None
+    client: "Client | None" = None
 
     def __repr__(self) -> str:
         return f"Cohort in {len(self.partitions):,} partitions"
 
+    @cached_property
+    def coding(self) -> Coding:
+        """How every partition's codes become diseases."""
+        return read_coding(self.partitions[0].reading_options())[0]
+
+    def with_column_types(self, names: Collection[str]) -> "PartitionedCohort":
+        """Give these columns of the people, in every partition, the type and the levels of the whole cohort.
+
+        One partition may hold only yes and no, which would be numbers, where another also holds `former`.
+        """
+        names = [name for name in names if name not in WORKING_COLUMNS]
+        types: dict[str, ColumnType] = {name: ColumnType() for name in names}
+        for partition in self.partitions if names else ():
+            partition.describe_columns(types)
+        levels = {name: found for name, kind in types.items() if (found := kind.levels())}
+        partitions = (
+            replace(part, options={**part.options, "categorical": {**part.reading_options().categorical, **levels}})
+            for part in self.partitions
+        )
+        return replace(self, partitions=tuple(partitions)) if levels else self
+
 
 def read_partitions(
-    diagnoses: str | os.PathLike[str], people: str | os.PathLike[str], *, client: Any = None, **options: Any
+    diagnoses: str | os.PathLike[str], people: str | os.PathLike[str], *, client: "Client | None" = None, **options: Any
 ) -> PartitionedCohort:
     """Describe a cohort that is too large for one process. Nothing is read yet.
 

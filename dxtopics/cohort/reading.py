@@ -7,14 +7,19 @@ from pathlib import Path
 from typing import Literal
 
 from dxtopics.cohort import limits
+from dxtopics.cohort.codes.coding import Coding
 from dxtopics.cohort.cohort import Cohort
 from dxtopics.cohort.formats import ukb
 from dxtopics.cohort.formats.long_tables import read_long_tables
 from dxtopics.cohort.formats.meds import is_meds, read_meds
 from dxtopics.cohort.formats.omop import is_omop, read_omop
-from dxtopics.cohort.options import Moment, Options, Source, as_list, header_key
+from dxtopics.cohort.formats.saved import Folder, open_folder, remaining_steps
+from dxtopics.cohort.options import Headers, Moment, Options, SexCodes, Source, as_list, header_key
+from dxtopics.cohort.pipeline.code_tables import read_coding
+from dxtopics.cohort.pipeline.coder import Coder
+from dxtopics.cohort.recoding import recode
 from dxtopics.cohort.tables.cells import Rows
-from dxtopics.cohort.tables.sources import find_table, open_table
+from dxtopics.cohort.tables.sources import open_table
 from dxtopics.errors import DxtopicsError
 
 type CodeMapSource = Source | Mapping[str, str | Iterable[str]]
@@ -26,20 +31,21 @@ def read_cohort(
     people: Source | None = None,
     *,
     deaths: Source | None = None,
-    columns: Mapping[str, str | None] | None = None,
+    columns: Mapping[str, Headers] | None = None,
     entry: Moment | None = None,
     end: Moment | Mapping[str, Moment] | None = None,
     run_in: float = 0.0,
     vocabulary: str | None = None,
-    roll_up: bool = False,
+    roll_up: bool | None = None,
     code_map: CodeMapSource | Sequence[CodeMapSource] | None = None,
     map_level: int | Literal["all"] | None = None,
     codes: CodesSource | Sequence[CodesSource] | None = None,
     single_sex: Mapping[str, str | None] | None = None,
-    min_records: int = 1,
+    min_records: int | None = None,
+    coding: Coding | None = None,
     keep: str | Sequence[str] | None = None,
-    categorical: str | Sequence[str] | None = None,
-    sex_codes: Mapping[str | int, str] | None = None,
+    categorical: str | Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    sex_codes: SexCodes | None = None,
     day_first: bool | None = None,
     encoding: str = "utf-8",
     sheet: str | None = None,
@@ -57,25 +63,28 @@ def read_cohort(
         diagnoses: A table with `person`, `code`, and `age` or `date`, or a list of them. Or an export: an OMOP folder
             or DuckDB database, a MEDS folder, UK Biobank tables, or a folder made by `Cohort.write`.
         people: A table with one row a person: `person`, and `entry_age` and `exit_age` or `birth_date`, `entry_date`
-            and `exit_date`. Optional: `died`, `death_date`, `censor_age`, `recruitment_age`, `sex`, a sampling
-            `weight`, and covariates. Beside an export, it selects people and adds its columns.
+            and `exit_date`. Optional: `died`, `death_date`, `censor_age`, `recruitment_age`, `sex`,
+            `sampling_weight`, and covariates. Beside an export, it selects people and adds its columns.
         deaths: A table with `person` and `death_date` or `death_age`. A person's earliest row counts.
         columns: Your header for each role, as in `{"person": "eid"}`. A role such as `"people.person"` or
-            `"map.code"` applies to that table alone. None turns a role off.
+            `"map.code"` applies to that table alone. None turns a role off. A wide table takes a list for `code`.
         entry: The earliest start of follow-up: an age, a date or "birth". For MEDS, also "first_record".
         end: The latest end of follow-up: an age or a date. For MEDS, also "last_record". For UK Biobank, also a date
             for each of "England", "Scotland" and "Wales".
         run_in: Years by which to delay entry, so that diagnoses recorded just after it are history.
-        vocabulary: "ICD10" or "ICD9": codes then match whatever their dots and case. A column of that name wins.
+        vocabulary: "ICD10", "ICD9", "Read", "CTV3" or "SNOMED", whose rules of spelling then apply. A column of that
+            name wins.
         roll_up: Cut ICD codes to the three characters before the dot.
         code_map: A table with `code` and `disease`, a published phecode map, a dict, or a list of these.
         map_level: How many decimals of the map's diseases to keep, or "all" for every level at once. By default
             phecodes keep one, and no code gives both a disease and its parent.
-        codes: A table with `code` and any of `label`, `sex` and `recorded`; a dict of labels; or a list of these.
+        codes: A table with `code` and any of `label`, `group`, `sex` and `recorded`; a dict of labels; or a list.
         single_sex: "female", "male" or "both" for codes or patterns such as `"O*"`. It overrides maps and `codes`.
-        min_records: On how many different days a disease must be recorded. It is dated at the last of those.
+        min_records: On how many different days a disease must be recorded (by default 1). It is dated at the last.
+        coding: Read codes as they were read for a fit (`fit.design.coding`) or for another cohort (`cohort.coding`).
         keep: The other columns of the people table to read. By default, all.
-        categorical: Columns of the people table whose numbers are labels, such as a site.
+        categorical: Columns of the people table whose numbers are labels, such as a site. A dict also
+            gives the names of their levels.
         sex_codes: What the sex column's values mean, as in `{1: "male", 2: "female"}`.
         day_first: Whether 01/02/2010 is 1 February. Needed only if no date in the table shows it.
         encoding: The encoding of text files.
@@ -87,81 +96,92 @@ def read_cohort(
     Raises:
         DxtopicsError: If the input cannot be read, or could be read in two ways. The message says what to change.
     """
-    options = Options(
-        columns=columns or {},
+    options = Options.of(
+        columns=columns,
         entry=entry,
         end=end,
         run_in=run_in,
         vocabulary=vocabulary,
         roll_up=roll_up,
-        code_map=as_list(code_map),
+        code_map=code_map,
         map_level=map_level,
-        codes=as_list(codes),
-        single_sex=single_sex or {},
         min_records=min_records,
-        keep=None if keep is None else as_list(keep),
-        categorical=as_list(categorical),
-        sex_codes=sex_codes or {},
+        coding=coding,
+        codes=codes,
+        single_sex=single_sex,
+        keep=keep,
+        categorical=categorical,
+        sex_codes=sex_codes,
         day_first=day_first,
         encoding=encoding,
         sheet=sheet,
         source_codes=source_codes,
         schema=schema,
-        code_prefix=as_list(code_prefix),
+        code_prefix=code_prefix,
     )
-    sources: list[Source] = as_list(diagnoses)
+    return _read(as_list(diagnoses), people, deaths, options)
+
+
+def _read(sources: list[Source], people: Source | None, deaths: Source | None, options: Options) -> Cohort:
     if not sources:
         raise DxtopicsError("The list of diagnosis tables is empty.")
-    cohort = _read(sources, people, _deaths(deaths, options), options)
+    only = sources[0] if len(sources) == 1 else None
+    path = Path(only).expanduser() if isinstance(only, str | os.PathLike) else None
+    if path is not None and path.is_dir() and (folder := open_folder(path, people, options)):
+        cohort = _read_folder(folder, deaths)
+    else:
+        cohort = _read_format(sources, path, people, deaths, Coder(*read_coding(options), options))
+    cohort.report = replace(cohort.report, files=frozenset(options.files))
     present = {header_key(name) for name in cohort.people}
-    if absent := [name for name in (*(options.keep or ()), *options.categorical) if header_key(name) not in present]:
+    # A column with stated levels is a model's, and the model says so if it needs the column.
+    needed = [*(options.keep or ()), *(name for name, levels in options.categorical.items() if not levels)]
+    if absent := [name for name in needed if header_key(name) not in present]:
         raise DxtopicsError(f"The people table has no column {absent[0]!r}, which keep= or categorical= names.")
     return cohort
 
 
-def _read(sources: list[Source], people: Source | None, deaths: Rows | None, options: Options) -> Cohort:
-    only = sources[0] if len(sources) == 1 else None
-    path = Path(only).expanduser() if isinstance(only, str | os.PathLike) else None
-    saved = path is not None and path.is_dir() and find_table(path, "diagnoses") is not None
-    if path is not None and saved:
-        sources, people, options = _saved_folder(path, people, options)
-        deaths = _deaths(find_table(path, "deaths"), options) if deaths is None else deaths
-    own_people = (
-        None if people is None else open_table(people, "people", options.headers("people") | ukb.HEADERS, options)
-    )
+def _read_folder(folder: Folder, deaths: Source | None) -> Cohort:
+    options = folder.options
+    deaths = folder.deaths if deaths is None else deaths
+    asked, facts = read_coding(options)
+    if not folder.written:
+        coder = Coder(asked, facts, options)
+        return _read_format([folder.diagnoses], None, folder.people, deaths, coder, all_codes=asked.as_written)
+    steps, coding = (None, folder.coding) if options.coding else remaining_steps(folder.coding, asked, options)
+    coder = Coder(steps or Coding(), facts, options, verbatim=steps is None)
+    merges = steps is not None and bool(steps.roll_up or steps.code_map)
+    read = _read_format([folder.diagnoses], None, folder.people, deaths, coder, all_codes=not merges)
+    cohort = Cohort(read.people, read.diagnoses, read.unknown_onset, read.codes, read.report, coding)
+    return recode(cohort, asked) if options.coding else cohort
 
-    if path is not None and not saved and is_omop(path):
+
+def _read_format(
+    sources: list[Source],
+    path: Path | None,
+    people: Source | None,
+    deaths: Source | None,
+    coder: Coder,
+    all_codes: bool = False,
+) -> Cohort:
+    """Recognise the format. `path` is the only source, where that may be a whole export."""
+    options = coder.options
+    known = options.headers("people") | ukb.HEADERS
+    own_people = None if people is None else open_table(people, "people", known, options)
+    death_rows = _deaths(deaths, options)
+    if path is not None and is_omop(path):
         _refuse_foreign_options("OMOP", options)
-        return read_omop(path, own_people, deaths, options)
-    if path is not None and not saved and is_meds(path):
+        return read_omop(path, own_people, death_rows, coder)
+    if path is not None and is_meds(path):
         _refuse_foreign_options("MEDS", options)
-        return read_meds(path, own_people, deaths, options)
-    tables = [
-        open_table(source, "diagnoses", options.headers("diagnoses") | ukb.HEADERS, options) for source in sources
-    ]
+        return read_meds(path, own_people, death_rows, coder)
+    known = options.headers("diagnoses") | ukb.HEADERS
+    tables = [open_table(source, "diagnoses", known, options) for source in sources]
     everything = tables if own_people is None else [*tables, own_people]
     if any(map(ukb.is_ukb, everything)):
         _refuse_foreign_options("UK Biobank", options)
-        return ukb.read_ukb(everything, deaths, options)
+        return ukb.read_ukb(everything, death_rows, coder)
     _refuse_foreign_options("long tables", options)
-    return read_long_tables(
-        tables, own_people, deaths, options, all_codes=saved and not (options.code_map or options.roll_up)
-    )
-
-
-def _saved_folder(folder: Path, people: Source | None, options: Options) -> tuple[list[Source], Source | None, Options]:
-    """Find the tables of a folder such as `Cohort.write` makes."""
-    diagnoses, own_people, codes, categories = (
-        find_table(folder, name) for name in ("diagnoses", "people", "codes", "categorical")
-    )
-    if codes is not None:
-        options = replace(options, codes=[codes, *options.codes])
-    if categories is not None and people is None:
-        table = open_table(categories, "categorical", {"column"}, options)
-        names = table.read({"column": table.require("column")}, limits.COLUMNS).text("column").to_pylist()
-        wanted = names if options.keep is None else [name for name in names if name in options.keep]
-        options = replace(options, categorical=[*options.categorical, *wanted])
-    return as_list(diagnoses), own_people if people is None else people, options
+    return read_long_tables(tables, own_people, death_rows, coder, all_codes)
 
 
 def _deaths(source: Source | None, options: Options) -> Rows | None:

@@ -1,7 +1,8 @@
 """The account of what became of every person and row that was read. It holds counts, never ids."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,8 +12,12 @@ from numpy.typing import NDArray
 type Outcome = Literal["read", "added", "dropped", "kept", "moved", "note"]
 
 ENDS_AT_LAST_RECORD = "alive, with follow-up that ends on the day of a diagnosis"
+REPEAT = "repeats a diagnosis"
+UNMAPPED = "code is not in the map"
+AMBIGUOUS = "code matches entries of the map that disagree; state its vocabulary"
 END_IS_LAST_RECORD = "follow-up ends at their last event of any kind"
 
+_CODES_SHOWN = 8
 _ORDER: tuple[Outcome, ...] = ("read", "added", "dropped", "kept", "moved", "note")
 
 
@@ -38,6 +43,10 @@ class CohortReport:
     """The codes that the map lacks, with their numbers of rows, most frequent first."""
     shared_rows: tuple[tuple[str, str, int], ...] = ()
     """Pairs of diseases that the map derives from the same source rows, with the number of such rows."""
+    misfits: tuple[tuple[str, int], ...] = ()
+    """The codes that cannot be of their stated vocabulary, with their numbers of rows, most frequent first."""
+    files: frozenset[Path] = field(default=frozenset(), compare=False)
+    """The files that were read, which `Cohort.write` must not replace."""
 
     @classmethod
     def of(cls, lines: Iterable[Line]) -> "CohortReport":
@@ -68,13 +77,23 @@ class CohortReport:
                 for line in self.lines
                 if line.table == table
             ]
-        if self.unmapped:
-            commonest = ", ".join(f"{code} ({rows:,})" for code, rows in self.unmapped[:8])
-            text.append(f"unmapped codes: {len(self.unmapped):,}; the most rows have {commonest}")
+        for title, codes in (("unmapped codes", self.unmapped), ("codes not of their vocabulary", self.misfits)):
+            if codes:
+                text.append(f"{title}: {len(codes):,}; the most rows have {with_rows(codes)}")
         return "\n".join(text)
 
     def _repr_html_(self) -> str:
         return str(self.to_frame().to_html(index=False, formatters={"count": "{:,}".format}))
+
+
+def printable(text: str, limit: int = 40) -> str:
+    """Shorten text from a user's file for a message, and spell out its control characters."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:limit])
+
+
+def with_rows(codes: Sequence[tuple[str, int]]) -> str:
+    """List the first few codes, each with its number of rows."""
+    return ", ".join(f"{printable(code)} ({rows:,})" for code, rows in codes[:_CODES_SHOWN])
 
 
 class Ledger(list[Line]):

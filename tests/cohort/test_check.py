@@ -80,7 +80,10 @@ def test_the_command_prints_the_flow_and_problems(tmp_path):
 
 
 def test_every_reader_option_is_on_the_command_line():
-    assert set(cohort_options._OPTIONS) - {"also"} == set(inspect.signature(read_cohort).parameters) - {"diagnoses"}
+    assert set(cohort_options._OPTIONS) - {"also"} == set(inspect.signature(read_cohort).parameters) - {
+        "diagnoses",
+        "coding",
+    }
 
 
 def test_a_command_may_take_an_optional_cohort_after_its_own_arguments(tmp_path):

@@ -152,8 +152,12 @@ def test_covariates_are_numbers_or_categories_and_never_an_error():
 
 def test_body_weight_is_not_silently_a_sampling_weight():
     people = followed("12", weight=[70, 80], height=[170, 180])
-    with pytest.warns(DxtopicsWarning, match="body weight"):
-        read_cohort(ONE, people)
+    for ambiguous in (people, people.drop(columns="height")):
+        with pytest.raises(DxtopicsError, match="body weight or a sampling weight"):
+            read_cohort(ONE, ambiguous)
+    assert list(read_cohort(ONE, people, columns={"weight": "weight"}).people["weight"]) == [70, 80]
+    both = read_cohort(ONE, people.assign(sampling_weight=[1, 2])).people
+    assert (list(both["weight"]), list(both["weight_other"])) == ([1, 2], [70, 80])
     assert list(read_cohort(ONE, people, columns={"weight": None}).people)[3:] == ["weight_other", "height"]
 
 
@@ -190,7 +194,7 @@ def test_sex_and_death_in_their_usual_spellings():
         (followed("1", died=0, death_age=58), {}, "marked as alive"),
         (followed("1", death_age=45), {}, "death is before entry"),
         (followed("1", censor_age=55), {}, "censor_age is before exit"),
-        (followed("1", weight=0), {}, "sampling weight"),
+        (followed("1", sampling_weight=0), {}, "sampling weight"),
         (followed(["01"]), {}, "spelled another way"),
         (followed(["1e+00"]), {}, "spelled another way"),
         (followed([1.5]), {}, "stored as a float"),

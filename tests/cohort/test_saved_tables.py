@@ -139,7 +139,7 @@ def test_numbers_with_thousands_and_decimal_commas(cells, numbers):
 
 def test_a_comma_that_could_mean_either_is_not_guessed():
     with pytest.raises(DxtopicsError, match="'1,234' is not a plain number"):
-        read_cohort(table("person,code,age | 1,A,55"), followed("12", weight=["1,234", "2"]))
+        read_cohort(table("person,code,age | 1,A,55"), followed("12", sampling_weight=["1,234", "2"]))
 
 
 def test_another_encoding_is_read_when_named_and_never_blocks_an_unused_column(tmp_path):

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from dxtopics.cohort import limits
 from dxtopics.cohort.cohort import Cohort
-from dxtopics.cohort.options import Options, warn
+from dxtopics.cohort.options import warn
+from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.diagnoses import batch_size, build_cohort
 from dxtopics.cohort.pipeline.follow_up import follow_up
 from dxtopics.cohort.pipeline.people import add_deaths, parse_people, read_people
@@ -20,9 +21,10 @@ from dxtopics.errors import DxtopicsError
 
 
 def read_long_tables(
-    diagnoses: Sequence[Table], people: Table | None, deaths: Rows | None, options: Options, all_codes: bool = False
+    diagnoses: Sequence[Table], people: Table | None, deaths: Rows | None, coder: Coder, all_codes: bool = False
 ) -> Cohort:
     """Read a cohort from the user's own tables."""
+    options = coder.options
     columns = [table.roles("diagnoses", "person", "code", "age|date") for table in diagnoses]
     home = people or diagnoses[0]
     roles = home.roles("people", "person")
@@ -47,7 +49,7 @@ def read_long_tables(
             "diagnosis are missing from it, every rate will be too high: give people= (--people)."
         )
     batches = (table.batches(found, batch_size(followed)) for table, found in zip(diagnoses, columns, strict=True))
-    return build_cohort(followed, chain.from_iterable(batches), options, all_codes)
+    return build_cohort(followed, chain.from_iterable(batches), coder, all_codes)
 
 
 def _choose(roles: dict[str, int], date: str, age: str, named: set[str], dated: bool) -> None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from dxtopics.cohort import limits
 from dxtopics.cohort.cohort import Cohort
 from dxtopics.cohort.options import Options
+from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.diagnoses import batch_size, build_cohort
 from dxtopics.cohort.pipeline.follow_up import follow_up
 from dxtopics.cohort.pipeline.people import SEX_WORDS, add_deaths, join_people, person_ids, read_people
@@ -34,8 +35,9 @@ def is_meds(path: Path) -> bool:
     return path.is_dir() and any((path / "data").rglob("*.parquet"))
 
 
-def read_meds(root: Path, extra: Table | None, deaths: Rows | None, options: Options) -> Cohort:
+def read_meds(root: Path, extra: Table | None, deaths: Rows | None, coder: Coder) -> Cohort:
     """Read the diagnosis events. MEDS has no observation period, so the user must say what follow-up is."""
+    options = replace(coder.options, code_prefix=coder.coding.code_prefix)
     if extra is None and (options.entry is None or options.end is None):
         raise DxtopicsError(
             "MEDS does not say when follow-up starts or ends, and it is never guessed. State entry= and end= "
@@ -56,7 +58,7 @@ def read_meds(root: Path, extra: Table | None, deaths: Rows | None, options: Opt
     if (splits := _metadata(root, "subject_splits", {"person": _SUBJECT, "split": ("split",)}, options)) is not None:
         row = splits.find("person", person_ids(people))
         options.ledger.add("people", "note", "in the split file but not in the data", row < 0)
-        names = pd.Series(splits.text("split"), index=row, dtype="str")
+        names = splits.text("split").to_pandas().set_axis(row)
         people["split"] = names[~names.index.duplicated()].reindex(people.index).astype("category")
     if extra is not None:
         people = join_people(people, read_people(extra, extra.roles("people", "person")), "the people table", options)
@@ -64,7 +66,7 @@ def read_meds(root: Path, extra: Table | None, deaths: Rows | None, options: Opt
     labels = {}
     if (codes := _metadata(root, "codes", {"code": ("code",), "label": ("description",)}, options)) is not None:
         labels = dict(zip(codes.text("code").to_pylist(), codes.text("label", strict=False).to_pylist(), strict=True))
-    return build_cohort(followed, _diagnoses(table.batches(columns, batch_size(followed)), labels, options), options)
+    return build_cohort(followed, _diagnoses(table.batches(columns, batch_size(followed)), labels, options), coder)
 
 
 def _metadata(root: Path, name: str, columns: dict[str, tuple[str, ...]], options: Options) -> Rows | None:
@@ -92,7 +94,7 @@ def _people(table: Table, columns: dict[str, int], options: Options) -> pd.DataF
             **dict.fromkeys(["first", "last"], seen),
             **dict.fromkeys(["sex", "other_sex"], np.array(sex)[index]),
         }
-        ids = pd.array(rows.identifiers("person"), dtype="str")
+        ids = rows.identifiers("person").to_pandas()
         summaries.append(pd.DataFrame(events).groupby(ids, sort=False).agg(_SUMMARY))
         limits.enforce(sum(map(len, summaries)), limits.PEOPLE, "people", "Read the dataset in parts.")
     if not summaries:

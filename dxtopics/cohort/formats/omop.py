@@ -11,17 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dxtopics.cohort import limits
+from dxtopics.cohort.codes.vocabularies import KNOWN, vocabulary_named
 from dxtopics.cohort.cohort import Cohort
 from dxtopics.cohort.options import Options
+from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.diagnoses import batch_size, build_cohort
 from dxtopics.cohort.pipeline.follow_up import DEATH_ALLOWANCE, follow_up
 from dxtopics.cohort.pipeline.people import add_deaths, join_people, parse_people, person_ids, read_people
-from dxtopics.cohort.pipeline.vocabularies import ICD9, ICD10, vocabulary_name
 from dxtopics.cohort.tables.cells import TEXT, Rows, as_mask
 from dxtopics.cohort.tables.dates import DAYS_PER_YEAR
 from dxtopics.cohort.tables.sources import DatabaseTable, find_table, open_table
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import note_input
 
 _HEADERS = {"personid", "conceptid", "conceptname", "yearofbirth", "deathdate", "conditionstartdate"}
 _HEADERS |= {"observationperiodstartdate"}
@@ -39,8 +41,9 @@ def is_omop(path: Path) -> bool:
         return file.read(12)[8:] == b"DUCK"
 
 
-def read_omop(path: Path, extra: Table | None, deaths: Rows | None, options: Options) -> Cohort:
+def read_omop(path: Path, extra: Table | None, deaths: Rows | None, coder: Coder) -> Cohort:
     """Read conditions, with follow-up over each person's longest observation period."""
+    options = replace(coder.options, source_codes=coder.coding.source_codes)
     with _tables(path, options) as find:
 
         def require(name: str) -> Table:
@@ -61,7 +64,7 @@ def read_omop(path: Path, extra: Table | None, deaths: Rows | None, options: Opt
             )
         followed = follow_up(people, options)
         rows = _conditions(require("condition_occurrence"), find("concept"), batch_size(followed), options)
-        return build_cohort(followed, rows, options)
+        return build_cohort(followed, rows, coder)
 
 
 @contextmanager
@@ -75,7 +78,7 @@ def _tables(path: Path, options: Options) -> Iterator[Callable[[str], Table | No
     try:
         # Rows are only streamed, so nothing needs to spill to disk or come from the network.
         settings = {"temp_directory": "", "autoinstall_known_extensions": "false"}
-        with duckdb.connect(path, read_only=True, config=dict(settings)) as connection:
+        with duckdb.connect(note_input(path), read_only=True, config=dict(settings)) as connection:
             listed = connection.execute("SELECT table_schema, table_name FROM information_schema.tables").fetchall()
             schemas = sorted(schema for schema, name in listed if name.lower() == "person")
             chosen = [schema for schema in schemas if (options.schema or schema).lower() == schema.lower()]
@@ -109,10 +112,10 @@ def _people(table: Table, options: Options) -> pd.DataFrame:
     options.ledger.add("people", "read", "", len(people))
     options.ledger.add("people", "note", "no month of birth, so born on 1 July", no_month)
     if "gender" in rows:
-        people["sex"] = pd.Series(_concept_ids(rows, "gender"), index=rows.lines, dtype="str").map(_SEX).astype(float)
+        people["sex"] = _concept_ids(rows, "gender").to_pandas().set_axis(rows.lines).map(_SEX).astype(float)
     for name in _CATEGORIES:
         if name in rows and (ids := _concept_ids(rows, name)).null_count < len(rows):
-            people[name] = pd.Series(ids, index=rows.lines, dtype="str").astype("category")
+            people[name] = ids.to_pandas().set_axis(rows.lines).astype("category")
     return people
 
 
@@ -190,9 +193,9 @@ def _used_concepts(concepts: Table, conditions: Table, position: int) -> pa.Tabl
     for rows in concepts.batches(columns):
         rows = rows.filter(as_mask(pc.is_in(_concept_ids(rows, "id"), used)))
         names = map(
-            vocabulary_name, rows.text("vocabulary").to_pylist() if "vocabulary" in rows else [None] * len(rows)
+            vocabulary_named, rows.text("vocabulary").to_pylist() if "vocabulary" in rows else [None] * len(rows)
         )
-        families = pa.array([name if name in (ICD9, ICD10) else None for name in names], TEXT)
+        families = pa.array([found.name if found.name in KNOWN else None for found in names], TEXT)
         found.append(
             pa.table(
                 {"id": _concept_ids(rows, "id"), "label": rows.text("label", strict=False), "vocabulary": families}

@@ -9,7 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import limits
+from dxtopics.cohort.codes.vocabularies import ICD9, ICD10
 from dxtopics.cohort.cohort import Cohort
 from dxtopics.cohort.formats.ukb_fields import (
     CENTRE_NATIONS,
@@ -20,12 +22,11 @@ from dxtopics.cohort.formats.ukb_fields import (
     parse_field,
 )
 from dxtopics.cohort.options import Moment, Options, header_key, warn
+from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.diagnoses import batch_size, build_cohort
 from dxtopics.cohort.pipeline.follow_up import follow_up, moment
 from dxtopics.cohort.pipeline.people import add_deaths, join_people, read_people
-from dxtopics.cohort.pipeline.vocabularies import ICD9, ICD10
 from dxtopics.cohort.tables.cells import TEXT, Rows, as_mask, keyword
-from dxtopics.cohort.tables.dates import Floats
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
@@ -45,14 +46,15 @@ def is_ukb(table: Table) -> bool:
     )
 
 
-def read_ukb(tables: Sequence[Table], deaths: Rows | None, options: Options) -> Cohort:
+def read_ukb(tables: Sequence[Table], deaths: Rows | None, coder: Coder) -> Cohort:
     """Read any mix of UK Biobank's tables, each known by its header, and tables of the user's own keyed by `eid`."""
+    options, coding = coder.options, coder.coding
     hospital = [table for table in tables if _is_hospital(table)]
     episodes = [table for table in tables if table not in hospital and _episode_dates(table)]
     register = [
         table for table in tables if table not in hospital + episodes and _column(table, "ins_index") is not None
     ]
-    code = options.named("diagnoses").get("code") or "code"
+    code = (options.named("diagnoses").get("code") or ["code"])[0]
     own = [table for table in tables if table not in hospital and table.position(code) is not None]
     participants = [table for table in tables if table not in hospital + episodes + register + own]
     wide = [table for table in participants if _first_occurrences(table)]
@@ -61,7 +63,7 @@ def read_ukb(tables: Sequence[Table], deaths: Rows | None, options: Options) -> 
             "These UK Biobank tables hold no diagnoses. Export the first-occurrence date fields (130000 to 132604), "
             "or add the hesin and hesin_diag tables."
         )
-    if wide and not hospital and options.min_records > 1:
+    if wide and not hospital and coding.min_records > 1:
         raise DxtopicsError(
             "First-occurrence fields hold one date a disease, so min_records (--min-records) must be 1."
         )
@@ -78,15 +80,15 @@ def read_ukb(tables: Sequence[Table], deaths: Rows | None, options: Options) -> 
     followed = follow_up(people, options)
 
     # First occurrences have three characters, and I21 beside I21.0 would count one disease as two.
-    roll_up = options.roll_up or bool(wide and hospital and not options.code_map)
+    roll_up = coding.roll_up or bool(wide and hospital and not coding.code_map)
     size = batch_size(followed)
     batches = chain(
         *(_melt(table) for table in wide),
         *(_hospital(table, episodes, followed.ids, size) for table in hospital),
         *(_own_diagnoses(table, size) for table in own),
     )
-    vocabulary = options.vocabulary if own else ICD10
-    return build_cohort(followed, batches, replace(options, roll_up=roll_up, vocabulary=vocabulary))
+    coding = replace(coding, roll_up=roll_up, vocabulary=coding.vocabulary if own else ICD10.name)
+    return build_cohort(followed, batches, Coder(coding, coder.facts, options))
 
 
 def _fields(table: Table) -> dict[int, Field]:
@@ -102,13 +104,13 @@ def _column(table: Table, name: str) -> int | None:
 
 
 def _id(table: Table) -> int:
-    named = table.options.columns.get("people.person") or table.options.columns.get("person")
+    named = table.options.named("people").get("person") or ["person"]
     position = table.position(*ID_HEADERS)
-    return table.require("eid", named or "person") if position is None else position
+    return table.require("eid", *named) if position is None else position
 
 
 def _is_hospital(table: Table) -> bool:
-    if (code := table.options.named("diagnoses").get("code")) and table.position(code) is not None:
+    if (code := table.options.named("diagnoses").get("code")) and table.position(*code) is not None:
         return False  # whoever names the code column has made a table of their own
     return _column(table, "diag_icd10") is not None or _column(table, "diag_icd9") is not None
 
@@ -118,7 +120,7 @@ def _episode_dates(table: Table) -> dict[str, int]:
 
 
 def _people(tables: Sequence[Table], options: Options) -> pd.DataFrame:
-    named = {role: name for role, name in options.named("people").items() if name and role != "person"}
+    named = {role: names[0] for role, names in options.named("people").items() if names and role != "person"}
     frames = []
     for table in tables:
         fields = _fields(table)
@@ -224,7 +226,7 @@ def _hospital(table: Table, episodes: Sequence[Table], ids: pa.Array, size: int)
     for rows in table.batches(columns, size):
         date = _as_dates(_first_date(rows)) if joined else dates.take(pc.index_in(_episode_keys(rows, ids), keys))
         new, old = (_icd_codes(rows, name) for name in ("diag_icd10", "diag_icd9"))
-        vocabulary = pc.if_else(new.is_valid(), ICD10, pc.if_else(old.is_valid(), ICD9, None))
+        vocabulary = pc.if_else(new.is_valid(), ICD10.name, pc.if_else(old.is_valid(), ICD9.name, None))
         yield rows.assign(date=date, code=pc.coalesce(new, old), vocabulary=vocabulary)
 
 
@@ -260,7 +262,7 @@ def _episode_keys(rows: Rows, ids: pa.Array) -> pa.Array:
 
 def _first_date(rows: Rows) -> Floats:
     days = np.full(len(rows), np.nan)
-    for role in _episode_dates(rows.table):
+    for role in (role for name in _EPISODE_DATES if (role := f"{name} date") in rows):
         missing = np.isnan(days)
         days[missing] = rows.filter(missing).dates(role)
     return days

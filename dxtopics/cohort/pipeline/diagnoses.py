@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.cohort import limits
-from dxtopics.cohort.cohort import Cohort
-from dxtopics.cohort.options import Options, warn
-from dxtopics.cohort.pipeline.codes import Coder
+from dxtopics.cohort.codes.onsets import pack, settle_onsets, unpack
+from dxtopics.cohort.cohort import Cohort, diagnosis_table
+from dxtopics.cohort.options import warn
+from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.follow_up import DEATH_ALLOWANCE, FollowUp
-from dxtopics.cohort.report import ENDS_AT_LAST_RECORD, CohortReport
+from dxtopics.cohort.report import ENDS_AT_LAST_RECORD, REPEAT, CohortReport
 from dxtopics.cohort.tables import dates, tables
-from dxtopics.cohort.tables.cells import Indices, Mask, Rows, as_mask
-from dxtopics.cohort.tables.dates import DAYS_PER_YEAR, Floats
+from dxtopics.cohort.tables.cells import Indices, Rows, as_mask
+from dxtopics.cohort.tables.dates import DAYS_PER_YEAR
 from dxtopics.errors import DxtopicsError
 
 # A birth known only to the year is put on 1 July, so a true record can precede it by half a year.
@@ -30,12 +32,12 @@ def batch_size(people: FollowUp) -> int:
     return max(tables.BATCH_ROWS, 2 * len(people.ids))
 
 
-def build_cohort(people: FollowUp, batches: Iterable[Rows], options: Options, all_codes: bool = False) -> Cohort:
+def build_cohort(people: FollowUp, batches: Iterable[Rows], coder: Coder, all_codes: bool = False) -> Cohort:
     """Reduce rows with `person`, `code`, `age` or `date`, and perhaps `vocabulary` and `label`, to first diagnoses.
 
     With `all_codes`, every code of the `codes=` tables is in the cohort, even if nobody has it.
     """
-    records = _Records(people, options)
+    records = _Records(people, coder)
     for rows, found in _one_ahead((rows, rows.find("person", people.ids)) for rows in batches):
         records.add(rows, found)
     return records.finish(all_codes)
@@ -53,9 +55,9 @@ def _one_ahead[T](items: Iterator[T]) -> Iterator[T]:
 class _Records:
     """The records that can still become first diagnoses. Repeats are thrown out as they come, which bounds memory."""
 
-    def __init__(self, people: FollowUp, options: Options) -> None:
-        self.people, self.options, self.ledger = people, options, options.ledger
-        self.coder = Coder(options)
+    def __init__(self, people: FollowUp, coder: Coder) -> None:
+        self.people, self.coder, self.options, self.ledger = people, coder, coder.options, coder.options.ledger
+        self.min_records = 1 if coder.verbatim else coder.coding.min_records
         table = people.people
         self.exit = table["exit_age"].to_numpy()
         self.died = table["died"].to_numpy() if "died" in table else np.zeros(len(table), bool)
@@ -64,7 +66,7 @@ class _Records:
         self.pieces: list[tuple[Indices, Indices, Floats]] = [
             (np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
         ]
-        self.undated: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
+        self.undated: list[Ints] = [np.empty(0, np.int64)]
         self.matched = False
 
     def add(self, rows: Rows, found: Indices) -> None:
@@ -91,7 +93,7 @@ class _Records:
         undated |= self._drop(
             "onset unknown: a placeholder date, or one before birth", keep & (age < -_BIRTH_ALLOWANCE)
         )
-        self.undated.append(_pairs(person[undated], code[undated]))
+        self.undated.append(pack(person[undated], code[undated]))
         keep &= ~undated
         self.ledger.add("diagnoses", "moved", "dated just before birth, so put at birth", keep & (age < 0))
         age = np.maximum(age, 0)
@@ -106,41 +108,21 @@ class _Records:
         """Pick each first diagnosis, number the codes in sorted order, and close the report."""
         from dxtopics.cohort.pipeline.earliest import sort_within_people
 
-        table, need = self.people.people, self.options.min_records
-        unmapped, shared = self.coder.close()
-        rank = self._compact()
-        person, code, age = self.pieces.pop()
-        if need > 1:
-            too_few = np.count_nonzero(rank == 1) - np.count_nonzero(rank == need)
-            self.ledger.add("diagnoses", "dropped", f"recorded on fewer than {need} days", too_few)
-            self.ledger.add("diagnoses", "dropped", "repeats a diagnosis", np.count_nonzero(rank != need) - too_few)
-            person, code, age = person[rank == need], code[rank == need], age[rank == need]
-
-        unknown = np.unique(np.concatenate(self.undated))
-        if len(unknown):
-            # A dated record by entry shows that the disease is history. One after entry may not be its onset.
-            doubted = np.flatnonzero(np.isin(person, unknown // limits.CODES))
-            doubted = doubted[np.isin(_pairs(person[doubted], code[doubted]), unknown)]
-            history = age[doubted] <= table["entry_age"].to_numpy()[person[doubted]]
-            unknown = np.setdiff1d(unknown, _pairs(person[doubted[history]], code[doubted[history]]))
-            self._drop("onset unknown: the same disease also has an undated record", ~history)
-            keep = np.ones(len(person), bool)
-            keep[doubted[~history]] = False
-            person, code, age = person[keep], code[keep], age[keep]
-
+        table, about_codes = self.people.people, self.coder.close()
+        person, code, age, unknown = self._first_diagnoses()
+        unknown_person, unknown_code = unpack(unknown)
         met = np.array(list(self.coder.numbers), dtype=object)
         present = np.zeros(len(met), bool)
-        present[code] = present[unknown % limits.CODES] = True
+        present[code] = present[unknown_code] = True
         listed = [name for name, recorded in self.coder.facts.recorded.items() if all_codes or not recorded]
-        names = sorted({*met[present], *listed})
-        codes = self.coder.describe(names)
+        codes = self.coder.describe(sorted({*met[present], *listed}))
         renumber = codes.index.get_indexer(pd.Index(met, dtype="str")).astype(np.int32)
         code = renumber[code]
         sort_within_people(person, code, age)
-        unknown = np.sort(_pairs(unknown // limits.CODES, renumber[unknown % limits.CODES]))
+        unknown = np.sort(pack(unknown_person, renumber[unknown_code]))
 
         self._close_ledger(person, age, len(unknown))
-        report = replace(CohortReport.of(self.ledger), unmapped=unmapped, shared_rows=shared)
+        report = replace(about_codes, lines=CohortReport.of([*self.ledger, *about_codes.lines]).lines)
         if not self.matched and report.count("diagnoses", "dropped", NOT_A_MEMBER):
             raise DxtopicsError(
                 "No id in the diagnoses is in the people table. Check that both person columns hold the same kind of "
@@ -150,18 +132,30 @@ class _Records:
             warn("single_sex (--single-sex) has no effect, because the people have no sex column.")
         if not len(person):
             warn("The cohort has no diagnoses. Its report says what became of each row.")
-        ids, diseases = pd.CategoricalDtype(pd.Index(table["person"])), pd.CategoricalDtype(codes.index)
+        diagnoses = diagnosis_table(table, codes.index, person, code, age=age)
+        undated = diagnosis_table(table, codes.index, *unpack(unknown))
+        return Cohort(table, diagnoses, undated, codes, report, self.coder.coding)
 
-        def frame(person: np.ndarray, code: np.ndarray, **others: Floats) -> pd.DataFrame:
-            pair = {
-                "person": pd.Categorical.from_codes(person, dtype=ids),
-                "code": pd.Categorical.from_codes(code, dtype=diseases),
-            }
-            return pd.DataFrame(pair | others, copy=False)
+    def _first_diagnoses(self) -> tuple[Indices, Indices, Floats, Ints]:
+        """Return the person, code and age of each first diagnosis, and the pairs whose onset is unknown."""
+        rank, need = self._compact(), self.min_records
+        person, code, age = self.pieces.pop()
+        if need > 1:
+            too_few = np.count_nonzero(rank == 1) - np.count_nonzero(rank == need)
+            self.ledger.add("diagnoses", "dropped", f"recorded on fewer than {need} days", too_few)
+            self.ledger.add("diagnoses", "dropped", REPEAT, np.count_nonzero(rank != need) - too_few)
+            person, code, age = person[rank == need], code[rank == need], age[rank == need]
+        stands, unknown = settle_onsets(
+            (person, code, age),
+            np.unique(np.concatenate(self.undated)),
+            self.people.people["entry_age"].to_numpy(),
+            list(self.coder.numbers),
+            self.coder.coding.code_map,
+            self.ledger,
+        )
+        return (person, code, age, unknown) if stands.all() else (person[stands], code[stands], age[stands], unknown)
 
-        return Cohort(table, frame(person, code, age=age), frame(*np.divmod(unknown, limits.CODES)), codes, report)
-
-    def _drop(self, reason: str, rows: Mask) -> Mask:
+    def _drop(self, reason: str, rows: Flags) -> Flags:
         self.ledger.add("diagnoses", "dropped", reason, rows)
         return rows
 
@@ -197,7 +191,7 @@ class _Records:
         age[future[age[future] > self.exit[person[future]]]] = -np.inf
         return age
 
-    def _end_at_exit(self, person: Indices, age: Floats) -> tuple[Mask, Floats]:
+    def _end_at_exit(self, person: Indices, age: Floats) -> tuple[Flags, Floats]:
         """Decide which records near or past exit to keep, and at what age."""
         exit_age, died = self.exit[person], self.died[person]
         late = age > exit_age
@@ -214,9 +208,9 @@ class _Records:
 
         person, code, age = (np.concatenate(column) for column in zip(*self.pieces, strict=True))
         self.pieces.clear()
-        n_codes, days = len(self.coder.numbers), int(self.options.min_records)
+        n_codes, days = len(self.coder.numbers), self.min_records
         rank: NDArray[np.int8] = earliest_days(person, code, age, len(self.exit), n_codes, days)
-        self.ledger.add("diagnoses", "dropped", "repeats a diagnosis", len(person) - len(rank))
+        self.ledger.add("diagnoses", "dropped", REPEAT, len(person) - len(rank))
         limits.enforce(len(rank), limits.FIRST_DIAGNOSES, "first diagnoses", "Roll up or map the codes.")
         self.pieces.append((person[: len(rank)].copy(), code[: len(rank)].copy(), age[: len(rank)].copy()))
         return rank
@@ -233,8 +227,3 @@ class _Records:
         add("diagnoses", "note", "unknown onsets: the person is neither a case nor a control", unknown)
         add("people", "note", "conflict: diagnoses more than 60 days after death", self.recorded_after_death)
         add("people", "note", ENDS_AT_LAST_RECORD, self.recorded_at_exit & ~self.died)
-
-
-def _pairs(person: np.ndarray, code: np.ndarray) -> NDArray[np.int64]:
-    """Pack a person and a disease into one sortable number."""
-    return np.asarray(person.astype(np.int64) * limits.CODES + code)

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort.tables.dates import DAYS_PER_YEAR
 from dxtopics.compiling import cached
 
 type Ints = NDArray[np.int32]
-type Floats = NDArray[np.float64]
 
 
 @cached

@@ -3,17 +3,20 @@
 import datetime
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dxtopics.arrays import Flags, Floats
 from dxtopics.cohort import limits
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.cohort.options import Options
 from dxtopics.cohort.pipeline.people import WORKING_COLUMNS, person_ids
-from dxtopics.cohort.tables.cells import Indices, Mask
-from dxtopics.cohort.tables.dates import DAYS_PER_YEAR, Floats, day_number, readings
+from dxtopics.cohort.report import Outcome
+from dxtopics.cohort.tables.cells import Indices
+from dxtopics.cohort.tables.dates import DAYS_PER_YEAR, day_number, readings
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
@@ -56,106 +59,163 @@ def follow_up(people: pd.DataFrame, options: Options, own_table: Table | None = 
 
     A contradiction in the user's `own_table` is an error, since they can mend it. In an export, the person is dropped.
     """
-    ledger = options.ledger
-    keep = np.ones(len(people), dtype=bool)
-    birth: Floats | None = people["birth_date"].to_numpy() if "birth_date" in people else None
-
-    def drop(bad: Mask, reason: str) -> None:
-        ledger.add("people", "dropped", reason, bad & keep)
-        keep[bad] = False
-
-    def reject(bad: Mask, reason: str, advice: str) -> None:
-        if own_table is not None and (bad := bad & keep).any():
-            where = own_table.locate(people.index[bad.argmax()])
-            raise DxtopicsError(f"{where}: {reason} ({np.count_nonzero(bad):,} of {len(people):,} people). {advice}.")
-        drop(bad, reason)
-
-    def age_on(days: Floats | float, what: str) -> Floats:
-        if birth is None:
-            raise DxtopicsError(f"{what} is a date, so the people table needs a birth_date or birth_year column.")
-        return np.asarray((days - birth) / DAYS_PER_YEAR)
-
-    def column(name: str, narrower: np.ufunc = np.fmin) -> Floats:
-        ages = people[f"{name}_age"].to_numpy() if f"{name}_age" in people else np.full(len(people), np.nan)
-        if f"{name}_date" in people:
-            ages = narrower(ages, age_on(people[f"{name}_date"].to_numpy(), f"{name}_date"))
-        return ages
-
-    def stated(value: object, option: str) -> Floats:
-        unit, number = ("age", np.nan) if value is None else moment(value, option, options.day_first)
-        return np.full(len(people), number) if unit == "age" else age_on(number, f"{option}= (--{option})")
-
-    def has(*names: str) -> bool:
-        return any(f"{name}_{unit}" in people for name in names for unit in ("age", "date"))
-
-    if not has("entry", "recruitment") and options.entry is None:
-        raise DxtopicsError(
-            "Nothing says when follow-up starts. Give the people an entry_age or entry_date column, or state an age "
-            "or date for everyone with entry= (--entry); 'birth' suits records that are complete from birth."
-        )
-    if not has("exit", "censor") and options.end is None:
-        raise DxtopicsError(
-            "Nothing says when follow-up ends, and it is never guessed from the last diagnosis. Give the people an "
-            "exit_age or exit_date column, or state the age or date at which the records end with end= (--end)."
-        )
-    if birth is not None and not ("entry_age" in people and "exit_age" in people):
-        reject(np.isnan(birth), "no date of birth", "Fill it in, or remove the row")
-
-    recruitment, death, censor, own_exit = column("recruitment"), column("death"), column("censor"), column("exit")
-    own_entry = column("entry", np.fmax) if has("entry") or options.entry is not None else recruitment
-    if "died" in people:
-        died = people["died"].to_numpy() == 1
-        reject(~died & (death <= own_exit), "a date of death, but marked as alive", "Correct one of the two")
-        death = np.where(died & np.isnan(death), own_exit, death)
-        reject(died & np.isnan(death), "marked as dead, with no exit or death to date it", "Fill it in")
-    start, stop = stated(options.entry, "entry"), stated(options.end, "end")
-    entry = np.fmax(own_entry, start)
-    planned = np.fmin(np.fmin(own_exit, censor), stop)
-    reject(np.isnan(entry), "no start of follow-up", "Fill it in, remove the row, or state entry= (--entry)")
-    reject(
-        np.isnan(np.fmin(planned, death)), "no end of follow-up", "Fill it in, remove the row, or state end= (--end)"
-    )
-    reject(own_exit < own_entry, "exit is before entry", "Correct the ages or dates, or remove the row")
-    reject(censor < np.fmin(own_exit, death), "censor_age is before exit", "It is when follow-up would have ended")
-    reject(death < np.fmax(own_entry, recruitment), "death is before entry or recruitment", "Correct or remove the row")
-
-    planned = np.fmin(planned, column("lost"))
-    exit_age = np.fmin(planned, death)
-    died = death == exit_age
-    reject(exit_age > limits.AGE, f"exit is past age {limits.AGE}", "Correct it, or close open dates with end= (--end)")
-    reject(np.fmin(own_exit, death) < 0, "exit is before birth", "Correct the dates, or remove the row")
-    unborn, entry = entry < 0, np.maximum(entry, 0)
-    drop(exit_age < entry, "no time inside the window from entry to end")
-    drop(exit_age < entry + options.run_in, "follow-up ends during the run-in")
-    if not keep.any():
-        reasons = "; ".join(
-            f"{line.number:,}: {line.reason}" for line in ledger if line[:2] == ("people", "dropped") and line.number
-        )
-        raise DxtopicsError(f"The cohort is empty: every person was dropped ({reasons}).")
-
-    final = {"person": people["person"].array, "entry_age": entry + options.run_in, "exit_age": exit_age}
-    if has("death") or "died" in people:
-        final["died"] = died
-    # When follow-up would have ended without the death: known only if some end other than the death was given.
-    beyond = np.fmin(np.fmin(np.where(own_exit > exit_age, own_exit, np.nan), censor), np.fmin(stop, column("lost")))
-    censor_age = np.where(died, beyond, np.fmin(censor, stop) if has("censor") else exit_age)
-    if has("censor") or not np.isnan(censor_age[died & keep]).all():
-        final["censor_age"] = np.minimum(censor_age, limits.AGE)
-    if has("recruitment"):
-        final["recruitment_age"] = np.where(np.isnan(recruitment), entry, recruitment)
-    if "sex" in people:
-        final["sex"] = pd.Categorical.from_codes(people["sex"].fillna(-1).astype(int), SEXES)
-        ledger.add("people", "note", "sex unknown", people["sex"].isna().to_numpy() & keep)
-    final |= {name: people[name].array for name in people if name == "weight" or name not in WORKING_COLUMNS}
-
-    ledger.add("people", "kept", "", keep)
-    ledger.add("people", "moved", "entry is before birth, so it is at birth", unborn & keep)
-    ledger.add("people", "note", "died after follow-up ended, so alive at exit", (death > exit_age) & keep)
-    ledger.add("people", "note", "no time at risk", (exit_age == entry + options.run_in) & keep)
+    roster = _Roster(people, options, own_table)
+    _require_both_ends(roster)
+    stated = _stated_ages(roster)
+    _reject_contradictions(roster, stated)
+    entry, exit_age = _span(roster, stated)
+    final = _final_table(roster, stated, entry, exit_age)
+    keep = roster.keep
     return FollowUp(
-        people=pd.DataFrame(final)[keep].reset_index(drop=True),
-        birth=None if birth is None else birth[keep],
+        people=final[keep].reset_index(drop=True),
+        birth=None if roster.birth is None else roster.birth[keep],
         entry_before_run_in=entry[keep],
         ids=person_ids(people),
         row_of_id=np.where(keep, np.cumsum(keep) - 1, -1).astype(np.int32),
     )
+
+
+class _Roster:
+    """Everyone who was read, their moments as ages, and who of them is still kept."""
+
+    def __init__(self, people: pd.DataFrame, options: Options, own_table: Table | None) -> None:
+        self.people, self.options, self.own_table = people, options, own_table
+        self.keep = np.ones(len(people), dtype=bool)
+        self.birth: Floats | None = people["birth_date"].to_numpy() if "birth_date" in people else None
+
+    def has(self, *names: str) -> bool:
+        return any(f"{name}_{unit}" in self.people for name in names for unit in ("age", "date"))
+
+    def ages(self, name: str, narrower: np.ufunc = np.fmin) -> Floats:
+        """The age at a moment such as "exit", from its age column, its date column, or the narrower of the two."""
+        people = self.people
+        ages = people[f"{name}_age"].to_numpy() if f"{name}_age" in people else np.full(len(people), np.nan)
+        if f"{name}_date" in people:
+            ages = narrower(ages, self._age_on(people[f"{name}_date"].to_numpy(), f"{name}_date"))
+        return ages
+
+    def ages_at_option(self, value: object, option: str) -> Floats:
+        unit, number = ("age", np.nan) if value is None else moment(value, option, self.options.day_first)
+        return np.full(len(self.people), number) if unit == "age" else self._age_on(number, f"{option}= (--{option})")
+
+    def drop(self, bad: Flags, reason: str) -> None:
+        self.options.ledger.add("people", "dropped", reason, bad & self.keep)
+        self.keep[bad] = False
+
+    def reject(self, bad: Flags, reason: str, advice: str) -> None:
+        if self.own_table is not None and (bad := bad & self.keep).any():
+            where = self.own_table.locate(self.people.index[bad.argmax()])
+            raise DxtopicsError(f"{where}: {reason} ({np.count_nonzero(bad):,} of {len(bad):,} people). {advice}.")
+        self.drop(bad, reason)
+
+    def note(self, outcome: Outcome, reason: str, applies: Flags) -> None:
+        self.options.ledger.add("people", outcome, reason, applies & self.keep)
+
+    def _age_on(self, days: Floats | float, what: str) -> Floats:
+        if self.birth is None:
+            raise DxtopicsError(f"{what} is a date, so the people table needs a birth_date or birth_year column.")
+        return np.asarray((days - self.birth) / DAYS_PER_YEAR)
+
+
+class _Ages(NamedTuple):
+    """Each person's age at every moment that the table or the user's window states, and otherwise NaN."""
+
+    entry: Floats
+    exit: Floats
+    recruitment: Floats
+    death: Floats
+    censor: Floats
+    lost: Floats
+    window_start: Floats
+    window_end: Floats
+
+    @property
+    def start(self) -> Floats:
+        return np.fmax(self.entry, self.window_start)
+
+    @property
+    def planned_end(self) -> Floats:
+        return np.fmin(np.fmin(self.exit, self.censor), self.window_end)
+
+
+def _require_both_ends(roster: _Roster) -> None:
+    if not roster.has("entry", "recruitment") and roster.options.entry is None:
+        raise DxtopicsError(
+            "Nothing says when follow-up starts. Give the people an entry_age or entry_date column, or state an age "
+            "or date for everyone with entry= (--entry); 'birth' suits records that are complete from birth."
+        )
+    if not roster.has("exit", "censor") and roster.options.end is None:
+        raise DxtopicsError(
+            "Nothing says when follow-up ends, and it is never guessed from the last diagnosis. Give the people an "
+            "exit_age or exit_date column, or state the age or date at which the records end with end= (--end)."
+        )
+
+
+def _stated_ages(roster: _Roster) -> _Ages:
+    people, options = roster.people, roster.options
+    if roster.birth is not None and not ("entry_age" in people and "exit_age" in people):
+        roster.reject(np.isnan(roster.birth), "no date of birth", "Fill it in, or remove the row")
+    recruitment, death, censor, own_exit, lost = map(roster.ages, ("recruitment", "death", "censor", "exit", "lost"))
+    own_entry = roster.ages("entry", np.fmax) if roster.has("entry") or options.entry is not None else recruitment
+    if "died" in people:
+        died = people["died"].to_numpy() == 1
+        roster.reject(~died & (death <= own_exit), "a date of death, but marked as alive", "Correct one of the two")
+        death = np.where(died & np.isnan(death), own_exit, death)
+        roster.reject(died & np.isnan(death), "marked as dead, with no exit or death to date it", "Fill it in")
+    window = roster.ages_at_option(options.entry, "entry"), roster.ages_at_option(options.end, "end")
+    return _Ages(own_entry, own_exit, recruitment, death, censor, lost, *window)
+
+
+def _reject_contradictions(roster: _Roster, ages: _Ages) -> None:
+    end, left = np.fmin(ages.planned_end, ages.death), np.fmin(ages.exit, ages.death)
+    joined = np.fmax(ages.entry, ages.recruitment)
+    for bad, reason, advice in (
+        (np.isnan(ages.start), "no start of follow-up", "Fill it in, remove the row, or state entry= (--entry)"),
+        (np.isnan(end), "no end of follow-up", "Fill it in, remove the row, or state end= (--end)"),
+        (ages.exit < ages.entry, "exit is before entry", "Correct the ages or dates, or remove the row"),
+        (ages.censor < left, "censor_age is before exit", "It is when follow-up would have ended"),
+        (ages.death < joined, "death is before entry or recruitment", "Correct or remove the row"),
+        (
+            np.fmin(end, ages.lost) > limits.AGE,
+            f"exit is past age {limits.AGE}",
+            "Correct it, or close open dates with end= (--end)",
+        ),
+        (left < 0, "exit is before birth", "Correct the dates, or remove the row"),
+    ):
+        roster.reject(bad, reason, advice)
+
+
+def _span(roster: _Roster, ages: _Ages) -> tuple[Floats, Floats]:
+    """Return entry, before any run-in, and exit. People with no time between them are dropped."""
+    entry, exit_age = np.maximum(ages.start, 0), np.fmin(np.fmin(ages.planned_end, ages.lost), ages.death)
+    roster.drop(exit_age < entry, "no time inside the window from entry to end")
+    roster.drop(exit_age < entry + roster.options.run_in, "follow-up ends during the run-in")
+    if not roster.keep.any():
+        dropped = [line for line in roster.options.ledger if line[:2] == ("people", "dropped") and line.number]
+        reasons = "; ".join(f"{line.number:,}: {line.reason}" for line in dropped)
+        raise DxtopicsError(f"The cohort is empty: every person was dropped ({reasons}).")
+    roster.note("kept", "", roster.keep)
+    roster.note("moved", "entry is before birth, so it is at birth", ages.start < 0)
+    roster.note("note", "died after follow-up ended, so alive at exit", ages.death > exit_age)
+    roster.note("note", "no time at risk", exit_age == entry + roster.options.run_in)
+    return entry, exit_age
+
+
+def _final_table(roster: _Roster, ages: _Ages, entry: Floats, exit_age: Floats) -> pd.DataFrame:
+    people, died = roster.people, ages.death == exit_age
+    final = {"person": people["person"].array, "entry_age": entry + roster.options.run_in, "exit_age": exit_age}
+    if roster.has("death") or "died" in people:
+        final["died"] = died
+    # When follow-up would have ended without the death: known only if some end other than the death was given.
+    stated_end = np.fmin(ages.censor, ages.window_end)
+    beyond = np.fmin(np.where(ages.exit > exit_age, ages.exit, np.nan), np.fmin(stated_end, ages.lost))
+    censor_age = np.where(died, beyond, stated_end if roster.has("censor") else exit_age)
+    if roster.has("censor") or not np.isnan(censor_age[died & roster.keep]).all():
+        final["censor_age"] = np.minimum(censor_age, limits.AGE)
+    if roster.has("recruitment"):
+        final["recruitment_age"] = np.where(np.isnan(ages.recruitment), entry, ages.recruitment)
+    if "sex" in people:
+        final["sex"] = pd.Categorical.from_codes(people["sex"].fillna(-1).astype(int), SEXES)
+        roster.note("note", "sex unknown", people["sex"].isna().to_numpy())
+    final |= {name: people[name].array for name in people if name == "weight" or name not in WORKING_COLUMNS}
+    return pd.DataFrame(final)

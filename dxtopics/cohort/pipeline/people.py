@@ -1,20 +1,18 @@
 """Read tables with one row a person into typed columns named by their roles."""
 
-import unicodedata
-from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import limits
-from dxtopics.cohort.options import ROLES, Options, header_key, warn
+from dxtopics.cohort.options import ROLES, Options, SexCodes, header_key, warn
+from dxtopics.cohort.pipeline.covariates import covariate
 from dxtopics.cohort.tables.cells import RESPELLED, YES_NO, Rows, as_mask, keyword, respells
-from dxtopics.cohort.tables.dates import MONTHS, Floats, from_parts
+from dxtopics.cohort.tables.dates import MONTHS, from_parts
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
@@ -27,40 +25,43 @@ _SEX_UNKNOWN = ["u", "unk", "unknown", "not known", "o", "other", "x", "i", "int
 _SEX_UNKNOWN += ["missing", "non-binary", "nonbinary", "not specified", "not stated", "prefer not to say"]
 _DIED = YES_NO | {"dead": 1.0, "died": 1.0, "deceased": 1.0, "x": 1.0, "alive": 0.0, "living": 0.0, "censored": 0.0}
 _MONTH = {name: float(n) for name, n in MONTHS.items()} | {f"{n:0{w}}": float(n) for n in range(1, 13) for w in (1, 2)}
-_FEW_LEVELS = 100
 
 # Loss to follow-up only shortens a follow-up that is known from elsewhere, so it is no role for users' own tables.
 WORKING_COLUMNS = (*ROLES["people"], "lost_date")
 
 
 def read_people(
-    table: Table, roles: Mapping[str, int], skip: Collection[int] = (), sex_codes: Mapping[Any, str] | None = None
+    table: Table, roles: Mapping[str, int], skip: Collection[int] = (), sex_codes: SexCodes | None = None
 ) -> pd.DataFrame:
     """Read the roles' columns, and as covariates all others but those in `skip`."""
-    others = _other_columns(table, {*roles.values(), *skip})
+    if "weight" in roles and "weight" not in table.options.named("people") and table.keys[roles["weight"]] == "weight":
+        raise DxtopicsError(
+            f"The column 'weight' of {table.name} could be body weight or a sampling weight. If it is body weight, "
+            "rename it or pass columns={'weight': None} (--column weight=). If it is a sampling weight, rename it "
+            "sampling_weight or pass columns={'weight': 'weight'} (--column weight=weight)."
+        )
+    others = other_columns(table, {*roles.values(), *skip})
     rows = table.read({**roles, **{f" {n}": n for n in others}}, limits.PEOPLE)
     people = parse_people(rows, sex_codes)
     rows = rows.filter(np.isin(rows.lines, people.index))
-    declared = {header_key(name) for name in table.options.categorical}
-    covariates = {name: _covariate(rows, f" {n}", name, table.keys[n] in declared) for n, name in others.items()}
+    declared = {header_key(name): levels for name, levels in table.options.categorical.items()}
+    covariates = {
+        name: covariate(rows, f" {n}", name, declared.get(header_key(name), declared.get(table.keys[n])))
+        for n, name in others.items()
+    }
     if "centre" in roles:
-        covariates["centre"] = _covariate(rows, "centre", "centre", declared=True)
-    if "weight" in roles and "weight" not in table.options.named("people") and {"height", "bmi"} & set(table.keys):
-        warn(
-            f"The column 'weight' of {table.name} is taken as a sampling weight. If it is body weight, rename it or "
-            "pass columns={'weight': None} (--column weight=). If it is a sampling weight, name it in columns=."
-        )
+        covariates["centre"] = covariate(rows, "centre", "centre", declared.get("centre", ()))
     return pd.concat([people, pd.DataFrame(covariates, index=people.index)], axis=1)
 
 
-def parse_people(rows: Rows, sex_codes: Mapping[Any, str] | None = None) -> pd.DataFrame:
+def parse_people(rows: Rows, sex_codes: SexCodes | None = None) -> pd.DataFrame:
     """Parse the role columns. Dates become days since 1970, and the index holds each person's line in the source."""
     ids = rows.identifiers("person")
     if len(rows) and keyword(ids[-1]).rstrip(":") in ("total", "totals", "grand total", "sum"):
         rows.table.options.ledger.add("people", "note", "row of totals below the table, skipped", 1)
         rows, ids = rows.filter(rows.lines < rows.lines[-1]), ids[:-1]
     rows.refuse("person", as_mask(ids.is_null()), "is not an id. Give the person one, or remove the row")
-    people = pd.DataFrame({"person": pd.array(ids, dtype="str")}, index=rows.lines)
+    people = pd.DataFrame({"person": ids.to_pandas()}).set_axis(rows.lines)
     if (repeated := people["person"].duplicated().to_numpy()).any():
         lines = people.index[people["person"] == people["person"].iloc[repeated.argmax()]]
         raise DxtopicsError(
@@ -145,7 +146,7 @@ def _birth(rows: Rows, people: pd.DataFrame) -> Floats:
     return np.where(np.isnan(whole), birth, whole)
 
 
-def _sex(rows: Rows, codes: Mapping[Any, str]) -> Floats:
+def _sex(rows: Rows, codes: SexCodes) -> Floats:
     meanings = SEX_WORDS | dict.fromkeys(_SEX_UNKNOWN, np.nan)
     if wrong := [sex for sex in codes.values() if keyword(sex) not in meanings]:
         raise DxtopicsError(f"sex_codes (--sex-code) maps your values to female, male or unknown, not to {wrong[0]!r}.")
@@ -156,7 +157,7 @@ def _sex(rows: Rows, codes: Mapping[Any, str]) -> Floats:
     return rows.choices("sex", meanings, f"does not name a sex, and sources number the sexes differently: {advice}")
 
 
-def _other_columns(table: Table, used: Collection[int]) -> dict[int, str]:
+def other_columns(table: Table, used: Collection[int]) -> dict[int, str]:
     """Choose the possible covariates, and give each a name that no role and no other covariate has."""
     positions = [n for n, name in enumerate(table.header) if name and n not in used]
     if table.options.keep is not None:
@@ -177,38 +178,3 @@ def _other_columns(table: Table, used: Collection[int]) -> dict[int, str]:
         taken.add(name)
         names[n] = name
     return names
-
-
-def _covariate(rows: Rows, role: str, name: str, declared: bool) -> Any:
-    """Return numbers where every cell is a number or a yes or no, and categories otherwise."""
-    kind = rows.data[role].type
-    declared = declared or pa.types.is_dictionary(kind)
-    if pa.types.is_floating(kind) and not declared:
-        return rows.try_numbers(role)[0]
-    text = rows.text(role, strict=False)
-    rows = rows.assign(**{role: text})
-    if not declared:
-        numbers, unreadable = rows.try_numbers(role)
-        # Leading zeros and very long digit strings mark labels, such as postcodes and family ids.
-        if not unreadable.any() and not as_mask(pc.match_substring_regex(text, "^(0[0-9]+|-?[0-9]{16,})$")).any():
-            return numbers
-        if 0 < np.count_nonzero(unreadable) <= np.count_nonzero(~np.isnan(numbers)):
-            where = rows.table.locate(rows.lines[unreadable.argmax()])
-            warn(f"Column {name!r} is read as categories, not numbers, because of a cell that is no number: {where}.")
-    levels = pc.value_counts(text.drop_null())
-    if len(levels) > _FEW_LEVELS or declared:
-        return pd.Categorical(pd.array(text, dtype="str"))
-    counts = Counter(dict(zip(levels.field(0).to_pylist(), levels.field(1).to_pylist(), strict=True)))
-    if all(keyword(level) in YES_NO for level in counts):
-        return rows.choices(role, YES_NO, "is neither yes nor no")
-    # Spellings that differ only in case or spacing are one category, named by the commonest.
-    usual: dict[str, str] = {}
-    for level in sorted(counts, key=lambda level: (-counts[level], level)):
-        usual.setdefault(_spelling(level), unicodedata.normalize("NFC", " ".join(level.split())))
-    return pd.Categorical(
-        pd.Series(text, dtype="str").map({level: usual[_spelling(level)] for level in counts}).astype("str")
-    )
-
-
-def _spelling(level: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", level).casefold().split())

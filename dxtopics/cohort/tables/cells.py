@@ -2,26 +2,23 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dxtopics.arrays import Flags, Floats
 from dxtopics.cohort import limits
-from dxtopics.cohort.options import warn
-from dxtopics.cohort.tables.dates import TIME_OF_DAY, Floats, readings
+from dxtopics.cohort.options import Options, warn
+from dxtopics.cohort.tables.dates import TIME_OF_DAY, readings
 from dxtopics.cohort.writing import FORMULA
 from dxtopics.errors import DxtopicsError
 
-if TYPE_CHECKING:
-    from dxtopics.cohort.tables.tables import Table
-
-type Mask = NDArray[np.bool_]
 type Indices = NDArray[np.int32]
 
 TEXT = pa.large_string()
@@ -42,11 +39,27 @@ _SAVED_AS_NUMBER = re.compile(r"\d+,\d+|\d([.,]\d+)?[eE]\+\d+")
 _ENCODING_ADVICE = "Save the file as UTF-8, or give its encoding with encoding= (--encoding), such as cp1252"
 
 
+class Origin(Protocol):
+    """What rows need to know about the table that they come from."""
+
+    name: str
+    header: list[str]
+    keys: list[str]
+    options: Options
+    delimited: bool
+    decimal_comma: bool
+    decimals: Collection[int]
+
+    def locate(self, line: int) -> str: ...
+
+    def is_day_first(self, rows: "Rows") -> bool | None: ...
+
+
 @dataclass(frozen=True)
 class Rows:
     """Some rows of a table, with the columns named by their roles, and enough about their origin to locate a fault."""
 
-    table: "Table"
+    table: Origin
     data: pa.Table
     lines: NDArray[np.int64]
     positions: Mapping[str, int]
@@ -57,7 +70,7 @@ class Rows:
     def __contains__(self, role: str) -> bool:
         return role in self.data.column_names
 
-    def filter(self, keep: Mask) -> "Rows":
+    def filter(self, keep: Flags) -> "Rows":
         """Return the rows where `keep` is true."""
         return self if keep.all() else replace(self, data=self.data.filter(keep), lines=self.lines[keep])
 
@@ -65,12 +78,12 @@ class Rows:
         """Return the rows with these columns added or replaced."""
         return replace(self, data=pa.table(dict(zip(self.data.column_names, self.data.columns, strict=True)) | columns))
 
-    def refuse(self, role: str, bad: Mask, problem: str) -> None:
+    def refuse(self, role: str, bad: Flags, problem: str) -> None:
         """If any row is bad, raise an error that names the first one and its value."""
         if bad.any():
             self._fail(role, int(bad.argmax()), problem, int(bad.sum()) - 1)
 
-    def blank(self) -> Mask:
+    def blank(self) -> Flags:
         """Tell which rows have nothing in any column that was read."""
         blank = np.ones(len(self), dtype=bool)
         for role in self.data.column_names:
@@ -150,7 +163,7 @@ class Rows:
         self.refuse(role, np.array([word is not None and word not in meanings for word in words], bool)[index], problem)
         return np.array([np.nan if word is None else meanings[word] for word in words], dtype=float)[index]
 
-    def try_numbers(self, role: str, small: bool = False) -> tuple[Floats, Mask]:
+    def try_numbers(self, role: str, small: bool = False) -> tuple[Floats, Flags]:
         """Return numbers, NaN where missing or unreadable, and where they were unreadable.
 
         `small` numbers, such as ages, have no thousands, so a comma in them is always a decimal comma.
@@ -254,7 +267,7 @@ class Rows:
         )
 
 
-def respells(strangers: pa.Array, ids: pa.Array) -> Mask:
+def respells(strangers: pa.Array, ids: pa.Array) -> Flags:
     """Tell which ids that are not among `ids` are the same whole number as one that is."""
     encoded = strangers.dictionary_encode()
     numbers = _whole_numbers(encoded.dictionary)
@@ -282,7 +295,7 @@ def keyword(text: object) -> str:
     return re.sub(r"(?<=\d)[.,]0+$|\.$", "", unicodedata.normalize("NFKC", str(text)).strip().casefold())
 
 
-def as_mask(values: pa.Array | pa.ChunkedArray) -> Mask:
+def as_mask(values: pa.Array | pa.ChunkedArray) -> Flags:
     """Convert to NumPy, with null as false."""
     return np.asarray(values.fill_null(False), dtype=bool)
 
@@ -300,13 +313,13 @@ def as_indices(values: pa.Array | pa.ChunkedArray) -> Indices:
 def _with_decimal_points(text: pa.Array, small: bool, decimal_comma: bool) -> pa.Array:
     """Respell a column's numbers as 1234.5. Where 1,234 could mean either, it is left unreadable."""
 
-    def matches(pattern: str) -> Mask:
+    def matches(pattern: str) -> Flags:
         return as_mask(pc.match_substring_regex(text, pattern))
 
-    def grouped(mark: str, point: str) -> Mask:
+    def grouped(mark: str, point: str) -> Flags:
         return matches(f"^[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+([{point}][0-9]+)?$")
 
-    def without(mark: str, where: Mask) -> pa.Array:
+    def without(mark: str, where: Flags) -> pa.Array:
         return pc.if_else(where, pc.replace_substring_regex(text, f"[{mark}]", ""), text)
 
     if small:

@@ -6,9 +6,8 @@ import re
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-type Floats = NDArray[np.float64]
+from dxtopics.arrays import Floats
 
 DAYS_PER_YEAR = 365.25
 TIME_OF_DAY = r"[T ,:]+[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)? ?([AaPp][Mm])? ?(Z|UTC|[+-][0-9:]{2,5})?$"

@@ -14,11 +14,17 @@ import pyarrow.csv
 
 from dxtopics.cohort import limits
 from dxtopics.cohort.options import Options
+from dxtopics.cohort.report import printable
 from dxtopics.cohort.tables.tables import TITLE_ROWS, Table, find_header
 from dxtopics.cohort.writing import FORMULA
 from dxtopics.errors import DxtopicsError
 
 _SEPARATORS = ",;\t| "
+_HEADER_SEARCH_LETTERS = 200_000  # finding the header costs time for each cell, so wide tables get fewer lines
+_HEADER_SEARCH_LINES = 5  # but never fewer than this
+_ROW_PATTERN_CELLS = 100  # how many separators show that text inside a cell is a whole row
+_ERROR_LETTERS = 80
+_END_OF_FILE = "\x1a"  # old Windows programs end a file with this character
 
 
 class DelimitedTable(Table):
@@ -30,12 +36,7 @@ class DelimitedTable(Table):
         self.path = path
         self.encoding = options.encoding
         lines = self._first_lines()
-        candidates = [(separator, [_split(line, separator) for line in lines]) for separator in _SEPARATORS]
-        # Spaces separate only where that finds more known headers, since any sentence splits into many words.
-        ranked = [(find_header(rows, known), separator, rows) for separator, rows in candidates]
-        (_, top), self.separator, rows = max(
-            ranked, key=lambda c: (c[0][0][0] - (c[1] == " "), c[1] != " ", c[0][0][1])
-        )
+        self.separator, rows, top = _layout(lines, known)
         header = [re.sub(f"^'({FORMULA})", r"\1", cell) for cell in rows[top]]
         # A separator may trail the header alone, or the rows alone.
         below = next((row for row in rows[top + 1 :] if any(row)), header)
@@ -53,7 +54,7 @@ class DelimitedTable(Table):
         ragged: list[pyarrow.csv.InvalidRow] = []
 
         def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-            if not row.text.strip(f' \t\x1a"{self.separator}'):
+            if not row.text.strip(f' \t{_END_OF_FILE}"{self.separator}'):
                 return "skip"
             ragged.append(row)
             return "error"
@@ -97,7 +98,9 @@ class DelimitedTable(Table):
                 ) from None
             if "straddl" in str(error):
                 raise self._long_line() from None
-            raise DxtopicsError(f"{self.name} is damaged or cut short: {error}") from None
+            raise DxtopicsError(
+                f"{self.name} is damaged or cut short: {printable(str(error), _ERROR_LETTERS)}"
+            ) from None
 
     @property
     def _has_rows(self) -> bool:
@@ -120,17 +123,16 @@ class DelimitedTable(Table):
             raise self._not_text()
         if len(start) == limits.LINE_BYTES and len(lines) == 1:
             raise self._long_line()
-        # Finding the header costs time for each cell, so a very wide table is judged on its first few lines.
-        return lines[: max(5, 20 * limits.COLUMNS // max(map(len, lines)) // 10)]
+        return lines[: max(_HEADER_SEARCH_LINES, _HEADER_SEARCH_LETTERS // max(map(len, lines)))]
 
     def _refuse_swallowed_rows(self, last: pa.Array) -> None:
         """A quotation mark left open in the last column takes the following rows into its cell, without any error."""
         cells = last.buffers()[2]
         if cells is not None and b"\n" in cells.to_pybytes():
-            row = f"\n([^\n]*[{self.separator}]){{{min(len(self.header) - 1, 100)}}}"
+            row = f"\n([^\n]*[{self.separator}]){{{min(len(self.header) - 1, _ROW_PATTERN_CELLS)}}}"
             if pc.any(pc.match_substring_regex(last, row)).as_py():
                 raise DxtopicsError(
-                    f"{self.name}: a cell in column {self.header[-1]!r} opens a quotation mark and does not close "
+                    f"{self.name}: a cell in the last column opens a quotation mark and does not close "
                     "it, so it swallows the rows below. Close or remove the mark."
                 )
 
@@ -145,6 +147,19 @@ class DelimitedTable(Table):
             f"{self.path} has a row of more than {limits.LINE_BYTES // 2**20} MB, which is the limit. "
             "Look for a quotation mark that is never closed."
         )
+
+
+def _layout(lines: Sequence[str], known: Collection[str]) -> tuple[str, list[list[str]], int]:
+    """Return the separator that gives the best header, the lines split by it, and the header's position."""
+    ranked = {}
+    for separator in _SEPARATORS:
+        rows = [_split(line, separator) for line in lines]
+        (known_cells, filled_cells), top = find_header(rows, known)
+        # Spaces separate only where that finds more known headers, since any sentence splits into many words.
+        is_space = separator == " "
+        ranked[separator] = (known_cells - is_space, not is_space, filled_cells), rows, top
+    best = max(ranked, key=lambda separator: ranked[separator][0])
+    return best, *ranked[best][1:]
 
 
 def _split(line: str, separator: str) -> list[str]:

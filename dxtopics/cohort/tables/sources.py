@@ -5,7 +5,7 @@ import os
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +16,10 @@ from dxtopics.cohort.options import Options, Source
 from dxtopics.cohort.tables.delimited import DelimitedTable
 from dxtopics.cohort.tables.tables import TITLE_ROWS, Table, find_header
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import note_input
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 _PIECE_ROWS = 250_000
 _PARQUET = (".parquet", ".pq")
@@ -37,6 +41,7 @@ def open_table(source: Source, what: str, known: Collection[str], options: Optio
         if not files:
             raise DxtopicsError(f"Cannot read the {what}: the folder {path} holds no CSV or Parquet file.")
         return PartedTable(path, [open_table(file, what, known, options) for file in files], options)
+    options.files.add(note_input(path))
     if path.suffix.lower() in _PARQUET:
         return ParquetTable(path, options)
     if path.suffix.lower() in _WORKBOOKS:
@@ -164,7 +169,7 @@ class WorkbookTable(Table):
         yield pa.table({str(n): pa.array([_cell_text(row[n]) for row in self.rows], pa.string()) for n in positions})
 
 
-def _read_sheets(path: Path, what: str, chosen: str | None) -> dict[str, list[list[Any]]]:
+def _read_sheets(path: Path, what: str, chosen: str | None) -> dict[str, Sequence[Sequence[object]]]:
     import python_calamine
 
     advice = "Save the table as CSV or Parquet."
@@ -178,7 +183,7 @@ def _read_sheets(path: Path, what: str, chosen: str | None) -> dict[str, list[li
                 raise DxtopicsError(f"{path} has no sheet {chosen!r}, only {', '.join(map(repr, book.sheet_names))}.")
             names = [name for name in book.sheet_names if name.strip().casefold() == what]
             names = [chosen] if chosen in book.sheet_names and what == "diagnoses" else names or book.sheet_names
-            sheets = {}
+            sheets: dict[str, Sequence[Sequence[object]]] = {}
             for name in names:
                 sheet = book.get_sheet_by_name(name, load_merged_cells=False)
                 if sheet.end is not None:
@@ -207,7 +212,7 @@ def _cell_text(cell: object) -> str | None:
 class DatabaseTable(Table):
     """A table or view of an open DuckDB database."""
 
-    def __init__(self, connection: Any, schema: str, table: str, options: Options) -> None:
+    def __init__(self, connection: "DuckDBPyConnection", schema: str, table: str, options: Options) -> None:
         self.connection = connection
         self.source = f"{_quoted(schema)}.{_quoted(table)}"
         header = [column[0] for column in connection.execute(f"SELECT * FROM {self.source} LIMIT 0").description]

@@ -1,5 +1,6 @@
 """Tables from any source behind one interface: a header, and a stream of rows with only the columns that are needed."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -8,11 +9,16 @@ import pyarrow as pa
 
 from dxtopics.cohort import limits
 from dxtopics.cohort.options import ROLES, Options, header_key
+from dxtopics.cohort.report import printable
 from dxtopics.cohort.tables.cells import Rows
 from dxtopics.errors import DxtopicsError
 
 BATCH_ROWS = 1_000_000
 TITLE_ROWS = 100  # how far down a header is looked for
+_COLUMNS_SHOWN = 20
+_ID_KEYS = {"person", "personid", "eid", "feid", "id", "subjectid", "patientid"}
+# What a record has and a header has not: a number, a date, a long run of digits, or a sex.
+_VALUE = re.compile(r"^\W*\d|\d[.,/:-]\d|\d{3}|^(f|m|female|male)$", re.IGNORECASE)
 
 
 class Table(ABC):
@@ -58,22 +64,22 @@ class Table(ABC):
         """Like `position`, but refuse a table that has none of them."""
         position = self.position(*names)
         if position is None:
-            shown = ", ".join(name[:30] for name in self.header[:20]) + (", ..." if len(self.header) > 20 else "")
             wanted = " or ".join(map(repr, names))
-            raise DxtopicsError(f"{self.name} has no column {wanted}. Its columns are: {shown}. {advice}".strip())
+            raise DxtopicsError(f"{self.name} has no column {wanted}. {self._describe_header()} {advice}".strip())
         return position
 
     def roles(self, kind: str, *required: str, ignore: Collection[str] = ()) -> dict[str, int]:
         """Find the column of each role in a table of this kind. A requirement such as "age|date" takes either."""
-        named = self.options.named(kind) | dict.fromkeys(ignore)
+        named = {**self.options.named(kind), **{role: [] for role in ignore}}
         found = {}
-        for role, name in named.items():
-            if name is not None:
+        for role, names in named.items():
+            if names:
                 shared = role in ROLES["deaths"]
                 advice = f"If it is another table's, put that table before the role, as in 'people.{role}'." * shared
-                found[role] = self.require(name, advice=advice)
+                found[role] = self.require(names[0], advice=advice)
         for role, others in ROLES[kind].items():
-            position = None if role in named else self.position(role, *others)
+            headers = (*others, role) if role == "weight" else (role, *others)  # a bare `weight` says the least
+            position = None if role in named else self.position(*headers)
             if position is not None and position not in found.values():
                 found[role] = position
         for alternatives in (requirement.split("|") for requirement in required):
@@ -83,6 +89,10 @@ class Table(ABC):
                 self.require(*alternatives, advice=advice)
                 raise DxtopicsError(f"No column of {self.name} is left to be its {alternatives[0]!r}. {advice}")
         return found
+
+    def columns_of(self, kind: str, role: str, roles: Mapping[str, int]) -> list[int]:
+        """Return all the columns of a role for which the user may name several. `roles` has only the first."""
+        return [self.require(name) for name in self.options.named(kind).get(role, ())] or [roles[role]]
 
     def batches(self, columns: Mapping[str, int], size: int | None = None) -> Iterator[Rows]:
         """Yield the rows in batches of about `size`, with these columns under these names."""
@@ -113,6 +123,13 @@ class Table(ABC):
                     self._day_first = bool(votes.mean() >= 0.5)
                     break
         return self._day_first
+
+    def _describe_header(self) -> str:
+        """List the columns, unless the first row may be somebody's record, which no message may show."""
+        if _ID_KEYS.isdisjoint(self.keys) and any(map(_VALUE.search, self.header)):
+            return f"Its first row has {len(self.header):,} cells, and looks like a record: add a row of headers."
+        more = ", ..." if len(self.header) > _COLUMNS_SHOWN else ""
+        return f"Its columns are: {', '.join(printable(name) for name in self.header[:_COLUMNS_SHOWN])}{more}."
 
 
 def find_header(rows: Sequence[Sequence[str]], known: Collection[str]) -> tuple[tuple[int, int], int]:

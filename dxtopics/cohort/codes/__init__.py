@@ -1,0 +1,1 @@
+"""What codes mean: vocabularies, patterns, maps, and the coding that joins them. Nothing here reads a table."""
