@@ -1,5 +1,8 @@
 """`dxtopics demo`."""
 
+from dxtopics.cli.stopping import finished
+from dxtopics.files import check_writable
+
 _HORIZON = 5
 
 
@@ -7,6 +10,8 @@ def demo() -> None:
     """Fit three topics to a real cohort (NAFLD), test them on held-out people, and save demo.nc and demo.html here."""
     import dxtopics as dx
 
+    check_writable("demo.nc", "fit")
+    check_writable("demo.html")
     cohort = dx.nafld()
     train, test = cohort.split(0.2, seed=0, groups="matched_set")
     entry, exit_ = cohort.people["entry_age"], cohort.people["exit_age"]
@@ -14,8 +19,8 @@ def demo() -> None:
     model = dx.TopicModel(train, n_topics=3, history_only=["nafld"], ages=ages)
     print(cohort, end="\n\n", flush=True)
 
-    fit = dx.fit(model)
-    gain = fit.log_likelihood(test) - dx.fit(model.with_topics(1)).log_likelihood(test)
+    fit = finished(dx.fit(model))
+    gain = fit.log_likelihood(test) - finished(dx.fit(model.with_topics(1))).log_likelihood(test)
     error = gain.std(ddof=1) / len(test) ** 0.5
     print(fit, end="\n\n")
     print(f"Held-out gain over one topic: {gain.mean():.3f} ± {error:.3f} nats a person, on {len(test):,} people.\n")

@@ -1,6 +1,9 @@
 """`dxtopics fit`."""
 
 import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,11 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from dxtopics.cli.cohort_options import takes_cohort
-from dxtopics.cli.outputs import file_option
+from dxtopics.cli.outputs import fit_option
+from dxtopics.cli.stopping import finished
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import check_writable
 
 if TYPE_CHECKING:
     from dxtopics.cohort import Cohort
+    from dxtopics.inference.topics.fit import Fit
 
 
 _TOPICS_HELP = "The number of topics, or a range such as 2..12 to choose from by cross-validation."
@@ -40,7 +46,7 @@ def _topic_counts(text: str) -> range:
 @takes_cohort
 def fit(
     cohort: "Cohort",
-    out: Annotated[Path, file_option("Where to save the fit.")] = Path("fit.nc"),
+    out: Annotated[Path, fit_option("Where to save the fit.")] = Path("fit.nc"),
     topics: Annotated[str, Option(metavar="K", callback=_checked_topics, help=_TOPICS_HELP)] = "10",
     folds: Annotated[int, Option(metavar="N", help="The folds that choose among --topics.")] = 5,
     method: Annotated[Method, Option(case_sensitive=False, help="The mode, draws, or an approximation.")] = Method.em,
@@ -66,6 +72,7 @@ def fit(
     import dxtopics as dx
     from dxtopics.inference.topics.fitting import fitter
 
+    check_writable(out, "fit")
     counts = _topic_counts(topics)
     print(cohort.report, end="\n\n")
     model = dx.TopicModel(
@@ -98,8 +105,33 @@ def fit(
         choice = dx.choose_topics(model, counts, folds=folds, seed=seed, **(given if method is Method.em else {}))
         print(choice, end="\n\n")
         model = choice.model
-    result = dx.fit(model, method.value, seed=seed, **given)
-    result.save(out)
+    with _kept_if_stopped(out) as progress:
+        if method is not Method.em and not start:
+            # The sampler would find this mode itself, but could not then hand it back when it is stopped.
+            given["start"] = progress(dx.fit(model, seed=seed))
+        result = progress(dx.fit(model, method.value, seed=seed, **given))
+        result.save(out)
     print(result, *result.diagnose().problems, f"Saved {out}", sep="\n\n")
     if not result.converged:
         raise SystemExit(3)
+
+
+@contextmanager
+def _kept_if_stopped(out: Path) -> Iterator[Callable[["Fit"], "Fit"]]:
+    """Yield a function that takes each fit as it is reached. An interrupt saves the last, and stops the command."""
+    from dxtopics.inference.topics.fit import Fit
+
+    reached: list[Fit] = []
+
+    def progress(result: Fit) -> Fit:
+        reached.append(result)
+        return finished(result)
+
+    try:
+        yield progress
+    except KeyboardInterrupt:
+        if reached:
+            # Without its people a fit skips its intervals, which could take longer than a scheduler waits.
+            Fit(reached[-1].design, reached[-1].idata).save(out)
+            print(f"Saved the fit so far in {out}. Continue with --start {out}", file=sys.stderr)
+        raise

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from dxtopics.cli.cohort_options import takes_cohort
-from dxtopics.cli.outputs import file_option, table_option
+from dxtopics.cli.outputs import output_option, table_option
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import real
 
 if TYPE_CHECKING:
     from dxtopics.cohort import Cohort
@@ -71,9 +72,13 @@ def evaluate(
 ) -> None:
     """Score a fit's risks on held-out people, beside age and sex alone. The table does not hide small counts."""
     import dxtopics as dx
-    from dxtopics.cohort.writing import write_table
+    from dxtopics.cohort.writing import table_format, write_table
 
     result = dx.load(fit)
+    for target in filter(None, (out, curves)):
+        table_format(target)
+    if curves and real(curves) == real(out):
+        raise DxtopicsError(f"--curves and --out both name {out}. Give each table its own file.")
     print(cohort.report, end="\n\n")
     options = _evaluation_options(diseases, endpoints, scores, washout)
     evaluation = dx.evaluate(result, cohort, _age(at_age), horizons, **options, paths=paths, seed=seed)
@@ -84,11 +89,17 @@ def evaluate(
             print(f"Saved {target}")
 
 
+def _check_page(path: Path) -> None:
+    from dxtopics.reporting.page import check_page
+
+    check_page(path)
+
+
 @takes_cohort
 def report(
     fit: SavedFit,
     cohort: "Cohort | None" = None,
-    out: Annotated[Path, file_option("The page to write.")] = Path("report.html"),
+    out: Annotated[Path, output_option("The .html page to write.", _check_page)] = Path("report.html"),
     horizon: Annotated[
         float | None, Option(metavar="YEARS", help="Evaluate this far ahead on DIAGNOSES, which must be held out.")
     ] = None,

@@ -57,15 +57,13 @@ def report(
     """
     if not isinstance(fit, Fit):
         raise DxtopicsError(f"report needs a fit and then a path, not a {type(fit).__name__} first.")
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".html", ".htm"):
-        raise DxtopicsError("The report's path must end in .html. People go in cohort= and test=.")
+    check_page(path)
     if not isinstance(hide_up_to, Integral) or hide_up_to < 0:
         raise DxtopicsError(f"hide_up_to must be a whole number, zero or more, not {hide_up_to!r}.")
     if len(landmark.check_horizons(horizon)) > 1:
         raise DxtopicsError("A report takes one horizon, because the difference between two could be a small count.")
     if test is None and options:
         raise DxtopicsError(f"{next(iter(options))}= is not an option of report, or needs people to evaluate in test=.")
-    check_writable(path)
     rules, trained = Disclosure(int(hide_up_to)), int(fit.idata.attrs["people"])
     if rules.is_small(trained):
         raise DxtopicsError(f"The fit has too few people to show anything with hide_up_to={hide_up_to}.")
@@ -97,6 +95,15 @@ def report(
     with replaced_atomically(path) as draft:
         draft.write_text(page, encoding="utf-8")
     return Path(path)
+
+
+def check_page(path: object) -> None:
+    """Refuse a path that the report cannot be written to."""
+    if not isinstance(path, str | os.PathLike):
+        raise DxtopicsError("The report's path must end in .html. People go in cohort= and test=.")
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise DxtopicsError(f"The report's path must end in .html, and {path} does not.")
+    check_writable(path)
 
 
 def _sexes(cohort: Cohort | None, rules: Disclosure) -> dict[str, str]:
