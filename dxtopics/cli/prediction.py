@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from dxtopics.cli.cohort_options import takes_cohort
+from dxtopics.cli.cohort_options import takes_cohort_for_fit
 from dxtopics.cli.outputs import output_option, table_option
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import real
 
 if TYPE_CHECKING:
+    from dxtopics import Fit
     from dxtopics.cohort import Cohort
 
-SavedFit = Annotated[Path, Argument(metavar="FIT", help="A saved fit.", show_default=False)]
 TableFile = Annotated[Path, table_option("A .csv, .tsv, .csv.gz or .parquet file.", "--out", "-o")]
 AtAge = Annotated[str, Option(metavar="AGE", help="Predict from this age, or from entry, exit or another column.")]
 Horizons = Annotated[list[float], Option("--horizon", metavar="YEARS", help="How far ahead. Repeatable.")]
@@ -30,9 +30,9 @@ Paths = Annotated[int | None, Option(metavar="N", help="Futures to simulate for 
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same risks.")]
 
 
-@takes_cohort
+@takes_cohort_for_fit
 def predict(
-    fit: SavedFit,
+    fit: "Fit",
     cohort: "Cohort",
     at_age: AtAge,
     horizons: Horizons,
@@ -45,19 +45,16 @@ def predict(
     seed: Seed = 0,
 ) -> None:
     """Write each person's risks: one row a person, disease and horizon."""
-    import dxtopics as dx
-
-    result = dx.load(fit)
     print(cohort.report, end="\n\n")
     options = {"diseases": diseases or None, "endpoints": _endpoints(endpoints), "washout": washout}
-    result.write_risks(out, cohort, _age(at_age), horizons, **options, interval=interval, paths=paths, seed=seed)
-    kind = "risks with death competing" if result.design.has_death else "net risks (the fit has no deaths)"
+    fit.write_risks(out, cohort, _age(at_age), horizons, **options, interval=interval, paths=paths, seed=seed)
+    kind = "risks with death competing" if fit.design.has_death else "net risks (the fit has no deaths)"
     print(f"Saved {out}: {kind}. A risk is empty where a person has the disease or is not under observation.")
 
 
-@takes_cohort
+@takes_cohort_for_fit
 def evaluate(
-    fit: SavedFit,
+    fit: "Fit",
     cohort: "Cohort",
     at_age: AtAge,
     horizons: Horizons,
@@ -74,14 +71,13 @@ def evaluate(
     import dxtopics as dx
     from dxtopics.cohort.writing import table_format, write_table
 
-    result = dx.load(fit)
     for target in filter(None, (out, curves)):
         table_format(target)
     if curves and real(curves) == real(out):
         raise DxtopicsError(f"--curves and --out both name {out}. Give each table its own file.")
     print(cohort.report, end="\n\n")
     options = _evaluation_options(diseases, endpoints, scores, washout)
-    evaluation = dx.evaluate(result, cohort, _age(at_age), horizons, **options, paths=paths, seed=seed)
+    evaluation = dx.evaluate(fit, cohort, _age(at_age), horizons, **options, paths=paths, seed=seed)
     print(evaluation, end="\n\n")
     for table, target in ((evaluation.table, out), (evaluation.curves, curves)):
         if target:
@@ -95,9 +91,9 @@ def _check_page(path: Path) -> None:
     check_page(path)
 
 
-@takes_cohort
+@takes_cohort_for_fit
 def report(
-    fit: SavedFit,
+    fit: "Fit",
     cohort: "Cohort | None" = None,
     out: Annotated[Path, output_option("The .html page to write.", _check_page)] = Path("report.html"),
     horizon: Annotated[
@@ -120,7 +116,7 @@ def report(
         options |= _evaluation_options(diseases, endpoints, scores, washout)
     elif horizon is not None or at_age != "entry" or diseases or endpoints or scores or washout:
         raise DxtopicsError("To evaluate in the report, give both DIAGNOSES of held-out people and --horizon.")
-    print(f"Saved {dx.report(dx.load(fit), out, cohort=cohort, hide_up_to=hide_up_to, title=title, **options)}")
+    print(f"Saved {dx.report(fit, out, cohort=cohort, hide_up_to=hide_up_to, title=title, **options)}")
 
 
 def _age(text: str) -> float | str:
