@@ -71,8 +71,8 @@ def evaluate(
     import dxtopics as dx
     from dxtopics.cohort.writing import table_format, write_table
 
-    for target in filter(None, (out, curves)):
-        table_format(target)
+    for path in filter(None, (out, curves)):
+        table_format(path)
     if curves and real(curves) == real(out):
         raise DxtopicsError(f"--curves and --out both name {out}. Give each table its own file.")
     print(cohort.report, end="\n\n")

@@ -58,8 +58,8 @@ class FollowUp:
 
     def take(self, people: Flags | Ints) -> "FollowUp":
         """Some of the people, with censoring weights of their own."""
-        time, is_case, is_censored, weight = (values[people] for values in self.inputs)
-        return FollowUp(time, is_case, is_censored, weight, self.horizon)
+        time, is_case, is_censored, weight = self.inputs
+        return FollowUp(time[people], is_case[people], is_censored[people], weight[people], self.horizon)
 
     def counts(self, among: Flags | bool = True) -> tuple[int, int]:
         """The cases, and the people who are known not to be."""

@@ -49,10 +49,9 @@ def members(levels: pd.Categorical) -> dict[str, Ints]:
 
 def landmarks(people: pd.DataFrame, at_age: AtAge) -> dict[float | None, Floats]:
     """Everyone's age for each of a short list of landmark ages. Any other `at_age` is one landmark, keyed by None."""
-    is_list = isinstance(at_age, list | tuple | range | np.ndarray) and np.ndim(at_age) == 1
-    if not is_list or np.size(at_age) == len(people) or not 0 < np.size(at_age) <= MOST_LANDMARKS:
+    listed = np.asarray(at_age if isinstance(at_age, list | tuple | range | np.ndarray) else (), dtype=object)
+    if listed.ndim != 1 or len(listed) == len(people) or not 0 < len(listed) <= MOST_LANDMARKS:
         return {None: landmark_ages(people, at_age)}
-    if any(isinstance(age, str) for age in np.asarray(at_age).tolist()):
+    if any(isinstance(age, str) for age in listed):
         raise DxtopicsError(f"A list in at_age holds ages in years, not {at_age!r}. Evaluate a column's ages alone.")
-    each = (landmark_ages(people, age) for age in np.asarray(at_age).tolist())
-    return {float(ages[0]): ages for ages in each}
+    return {float(ages[0]): ages for ages in (landmark_ages(people, age) for age in listed)}
