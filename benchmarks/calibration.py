@@ -15,7 +15,7 @@ from scipy.special import expit, logit
 
 import dxtopics as dx
 from dxtopics.inference.topics.laplace.laplace import block_group
-from dxtopics.models.topics.compiled.histories import new_people, replicate
+from dxtopics.models.topics.histories import new_people, replicate
 from dxtopics.models.topics.parameters import Layout, logit_hazards
 
 QUANTITIES = (

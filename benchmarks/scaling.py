@@ -12,7 +12,7 @@ import numpy as np
 from measuring import isolated, timed, write_cohort
 
 import dxtopics as dx
-from dxtopics.models.topics.compiled.likelihood import shard_sums, sums
+from dxtopics.models.topics.likelihood import shard_sums, sums
 from dxtopics.models.topics.parameters import Layout
 
 USUAL = {"people": 50_000, "topics": 21, "diagnoses a person": 8}

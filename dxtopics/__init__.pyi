@@ -19,7 +19,7 @@ from .inference.topics.em.draft import source_em as source_em
 from .inference.topics.fit import Fit as Fit
 from .inference.topics.fit import load as load
 from .inference.topics.fitting import fit as fit
-from .inference.topics.sampling.from_pymc import from_pymc as from_pymc
+from .inference.topics.from_pymc import from_pymc as from_pymc
 from .inference.topics.studies.simulation import simulate as simulate
 from .models.networks.formats.files import read_network as read_network
 from .models.networks.network import Network as Network

@@ -34,8 +34,8 @@ from dxtopics.inference.topics.results.storage import read_tree, write_tree
 from dxtopics.inference.topics.risks import explanation, prediction
 from dxtopics.inference.topics.studies import association, replication
 from dxtopics.models.topics.compiled.kernel import ACTIVATIONS
-from dxtopics.models.topics.compiled.likelihood import by_person, local_shards, person_log_likelihood, run_pass
 from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.likelihood import by_person, local_shards, person_log_likelihood, run_pass
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import DIMS, Layout, Tables
 from dxtopics.models.topics.people.parts import LocalParts, in_threads

@@ -12,8 +12,8 @@ from dxtopics.models.topics.building import check_size, choose_design, crude_bas
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people.dask_parts import hold
 from dxtopics.models.topics.people.parts import LocalParts
-from dxtopics.models.topics.people.sources import shard_source, survey_source
 from dxtopics.models.topics.priors import Priors
+from dxtopics.models.topics.sources import shard_source, survey_source
 
 if TYPE_CHECKING:
     import pymc
@@ -142,7 +142,7 @@ class TopicModel:
             hyperpriors: Fields of `Priors` to make random, as in `{"affinity": lambda name: pm.HalfNormal(name, 2)}`.
                 A scale's variable is named `<field>_sd`.
         """
-        from dxtopics.inference.topics.sampling.from_pymc import scaled_design
+        from dxtopics.inference.topics.from_pymc import scaled_design
         from dxtopics.inference.topics.sampling.whitened import check_local
         from dxtopics.models.topics.pymc.declaration import check_request, declare
 

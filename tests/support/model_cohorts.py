@@ -6,7 +6,7 @@ import numpy as np
 from planted import make_cohort
 
 import dxtopics as dx
-from dxtopics.models.topics.compiled.histories import new_people, replicate
+from dxtopics.models.topics.histories import new_people, replicate
 from dxtopics.models.topics.parameters import Layout
 
 

@@ -11,7 +11,7 @@ from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.results.intervals import CELLS_AT_ONCE, check_counts, check_output_size
 from dxtopics.models.topics.building import cohort_digest
-from dxtopics.models.topics.compiled.likelihood import local_shards, person_log_likelihood
+from dxtopics.models.topics.likelihood import local_shards, person_log_likelihood
 from dxtopics.models.topics.priors import Floats
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from dxtopics.inference.topics.fit import Fit, checked
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
 from dxtopics.inference.topics.results.intervals import check_counts, check_interval
-from dxtopics.models.topics.compiled.histories import replicate
 from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.histories import replicate
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.shard import Shard, encode

@@ -8,7 +8,7 @@ import numpy as np
 
 from dxtopics.inference.topics.em.curvature import Curvature
 from dxtopics.models.topics.compiled.kernel import Counts
-from dxtopics.models.topics.compiled.likelihood import sums
+from dxtopics.models.topics.likelihood import sums
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.priors import Floats

@@ -9,8 +9,8 @@ import numpy as np
 
 from dxtopics.models.topics.age_and_sex import possible_by_sex
 from dxtopics.models.topics.compiled.kernel import Counts
-from dxtopics.models.topics.compiled.likelihood import sums
 from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.likelihood import sums
 from dxtopics.models.topics.parameters import Tables, logit_hazards
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.priors import Floats

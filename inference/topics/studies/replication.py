@@ -16,7 +16,7 @@ from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.results.intervals import mean_of
 from dxtopics.models.topics.age_and_sex import baseline_hazards, time_in_bins
-from dxtopics.models.topics.compiled.likelihood import sums
+from dxtopics.models.topics.likelihood import sums
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Tables, logit_hazards
 from dxtopics.models.topics.people import landmark

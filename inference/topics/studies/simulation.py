@@ -5,7 +5,7 @@ import numpy as np
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.fit import Fit, checked
-from dxtopics.models.topics.compiled.histories import new_people, replicate
+from dxtopics.models.topics.histories import new_people, replicate
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 

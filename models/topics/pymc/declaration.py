@@ -11,8 +11,8 @@ from pytensor.graph.basic import Constant
 
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.compiled.histories import replicate
 from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.histories import replicate
 from dxtopics.models.topics.parameters import DIMS, Layout, Tables, make_tables
 from dxtopics.models.topics.people.shard import encode
 from dxtopics.models.topics.priors import Floats

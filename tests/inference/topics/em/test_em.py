@@ -16,7 +16,7 @@ from dxtopics.inference.topics.em import search as em
 from dxtopics.inference.topics.em.ascent import Ascent, remaining_gain
 from dxtopics.inference.topics.em.curvature import Curvature, _invert_blocks
 from dxtopics.inference.topics.em.steps import e_step, m_step
-from dxtopics.models.topics.compiled.histories import replicate
+from dxtopics.models.topics.histories import replicate
 from dxtopics.models.topics.parameters import Layout, logit_hazards, make_tables
 
 

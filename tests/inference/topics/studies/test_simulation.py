@@ -7,7 +7,7 @@ from topic_oracle import awkward_model
 
 import dxtopics as dx
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.models.topics.compiled.histories import censoring_ages, replicate
+from dxtopics.models.topics.histories import censoring_ages, replicate
 from dxtopics.models.topics.parameters import Layout
 
 

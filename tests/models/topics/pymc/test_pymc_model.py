@@ -15,8 +15,8 @@ from scipy import stats
 from topic_oracle import awkward_model, dense_log_likelihood, make_cohort
 
 import dxtopics as dx
+from dxtopics.inference.topics import from_pymc as own_draws
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.inference.topics.sampling import from_pymc as own_draws
 from dxtopics.models.topics.parameters import DIMS, Layout
 from dxtopics.models.topics.pymc import ops
 from dxtopics.models.topics.pymc.declaration import onset_ages

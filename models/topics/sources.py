@@ -7,8 +7,8 @@ from dxtopics.cohort import Cohort
 from dxtopics.cohort.partitions import IdSample, Partition, PartitionedCohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.building import Survey, survey
-from dxtopics.models.topics.compiled.likelihood import local_shards, outside_grid, warn_outside_grid
 from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.likelihood import local_shards, outside_grid, warn_outside_grid
 from dxtopics.models.topics.people.dask_parts import hold
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.people.shard import Shard, encode
