@@ -15,8 +15,9 @@ from scipy.special import expit, logit
 
 import dxtopics as dx
 from dxtopics.inference.topics.laplace.laplace import block_group
+from dxtopics.models.topics.hazards import logit_hazards
 from dxtopics.models.topics.histories import new_people, replicate
-from dxtopics.models.topics.parameters import Layout, logit_hazards
+from dxtopics.models.topics.parameters import Layout
 
 QUANTITIES = (
     "risk, no history",
@@ -67,7 +68,7 @@ def one_cohort(design, people, seed, nuts):
     }
     truth = label_free(design, tables)
     for method, fit in fits.items():
-        _, lower, upper = np.moveaxis(fit.estimate(lambda at: label_free(design, at), interval=0.9), -1, 0)
+        _, lower, upper = np.moveaxis(fit.draws.estimate(lambda at: label_free(design, at), interval=0.9), -1, 0)
         covered = ((lower <= truth) & (truth <= upper)).mean(1)
         yield {"method": method, **dict(zip(QUANTITIES, covered, strict=True)), "all": covered.mean()}
 

@@ -19,7 +19,7 @@ from dense_pymc import dense_model
 from measuring import timed, timed_with_processor
 
 import dxtopics as dx
-from dxtopics.models.topics.people.shard import encode
+from dxtopics.models.topics.people.encoding import encode
 
 WIDE = dx.Priors(age_trend=2, stratum_effect=2, topic_level=2, topic_level_mean=0, baseline=3)
 

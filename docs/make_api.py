@@ -19,7 +19,7 @@ SECTIONS = {
     "Errors": "DxtopicsError DxtopicsWarning",
 }
 # Other modules call these, but users need not.
-INTERNAL = {"Fit": "chains centre point_draws interval_draws estimate label training_cohort"}
+INTERNAL = {"Fit": "draws label training_cohort"}
 
 
 def call(name: str, thing: Any, is_method: bool) -> str:

@@ -23,13 +23,20 @@ from dxtopics.evaluation.subgroups import By, landmarks, members, subgroups
 from dxtopics.inference.topics.checks.overlap import seen_people
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.intervals import check_interval
-from dxtopics.inference.topics.risks.prediction import Mapper, Predictor
+from dxtopics.inference.topics.risks.predictor import Mapper, Predictor
 from dxtopics.inference.topics.studies.replication import warn_never_recorded
-from dxtopics.models.topics.age_and_sex import baseline_risks, possible_by_sex
-from dxtopics.models.topics.compiled.paths import Outcomes
+from dxtopics.models.topics.age_and_sex import baseline_risks
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people import landmark
-from dxtopics.models.topics.people.landmark import SAME_AGE, AtAge, Endpoints
+from dxtopics.models.topics.people.at_risk import (
+    SAME_AGE,
+    Onsets,
+    eligible_diseases,
+    sex_numbers,
+    under_observation,
+)
+from dxtopics.models.topics.people.landmark import AtAge, Endpoints
+from dxtopics.models.topics.people.outcomes import Outcomes
 from dxtopics.models.topics.people.parts import in_threads, thread_count
 
 # More risks than this are not held together: the paths are simulated again for each batch of outcomes.
@@ -153,7 +160,7 @@ def _check_thresholds(thresholds: ArrayLike) -> tuple[float, ...]:
 
 
 def _choose_people(design: Design, people: pd.DataFrame, ages: Floats, longest: float, start: float | None) -> Ints:
-    chosen, where = landmark.under_observation(people, ages), "at_age" if start is None else f"at_age {start:g}"
+    chosen, where = under_observation(people, ages), "at_age" if start is None else f"at_age {start:g}"
     if "recruitment_age" in people:
         # Anyone recruited later is known to have lived until then.
         chosen &= ~(people["recruitment_age"].to_numpy() > ages + SAME_AGE)
@@ -224,14 +231,14 @@ class _Study:
         self.outside, self.rows = outside, rows
         design, people, competes = fit.design, cohort.people, predictor.death_competes
         self.labels = dict(zip(design.codes, design.labels, strict=True))
-        self.sex = landmark.sex_numbers(people)
+        self.sex = sex_numbers(people)
         self.weight = sampling_weights(people)
         # Rounding makes ties of times that differ only by the arithmetic of ages.
         self.exit_time = (people["exit_age"].to_numpy() - ages).round(_DECIMALS)
         self.dies = people["died"].to_numpy(bool) if competes else np.zeros(len(people), dtype=bool)
         self.is_death = (np.arange(len(design.diseases)) == len(design.diseases) - 1) & design.has_death
-        self.counted = possible_by_sex(design) & landmark.recorded_diseases(cohort, design, competes)
-        person, disease, age = landmark.Onsets.of(cohort, design)
+        self.counted = eligible_diseases(cohort, design, competes)
+        person, disease, age = Onsets.of(cohort, design)
         kept = np.flatnonzero(self.counted[self.sex[person], disease])
         kept = kept[np.argsort(disease[kept], kind="stable")]
         self.person, self.time = person[kept], (age[kept] - ages[person[kept]]).round(_DECIMALS)

@@ -8,9 +8,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from dxtopics.arrays import Floats
+from dxtopics.cohort import by_person_id
 from dxtopics.errors import DxtopicsError
 from dxtopics.evaluation.result import BASELINE, MODEL, TREAT_ALL
-from dxtopics.models.topics.people.landmark import by_person_id
 
 
 def align_scores(

@@ -14,8 +14,9 @@ from dxtopics.errors import DxtopicsError
 from dxtopics.evaluation.holdout import covered_people, sampling_weights
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.intervals import check_interval
-from dxtopics.inference.topics.risks.prediction import Predictor
+from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.models.topics.people import landmark
+from dxtopics.models.topics.people.at_risk import under_observation
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
 _MOST_YEARS = 150
@@ -61,7 +62,7 @@ def project(
     check_interval(0 if interval is None else interval)
     people, ahead = landmark.people_of(cohort), np.arange(1, years + 1)
     ages = landmark.landmark_ages(people, at_age)
-    rows = np.flatnonzero(covered_people(fit.design, people, ages, years, landmark.under_observation(people, ages)))
+    rows = np.flatnonzero(covered_people(fit.design, people, ages, years, under_observation(people, ages)))
     predictor = Predictor.of(fit, ahead, diseases=diseases, endpoints=endpoints, interval=interval, seed=seed)
     point, rng = replace(predictor, interval=None, interval_draws=None), np.random.default_rng(seed)
 

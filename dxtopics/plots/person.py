@@ -11,7 +11,8 @@ from matplotlib.ticker import PercentFormatter
 from dxtopics.cohort import Cohort
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.risks.explanation import one_person
-from dxtopics.models.topics.people.landmark import SAME_AGE, AtAge, Endpoints, check_horizons
+from dxtopics.models.topics.people.at_risk import SAME_AGE
+from dxtopics.models.topics.people.landmark import AtAge, Endpoints, check_horizons
 from dxtopics.plots import style
 from dxtopics.plots.topics import topic_names
 

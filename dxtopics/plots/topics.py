@@ -9,14 +9,15 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from scipy.special import expit
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results import quantities
-from dxtopics.models.topics.parameters import Tables, logit_hazards
+from dxtopics.models.topics.compiled.tables import Tables
+from dxtopics.models.topics.hazards import logit_hazards, sex_contrasts
 from dxtopics.models.topics.people.landmark import disease_positions
-from dxtopics.models.topics.priors import Floats
 from dxtopics.plots import style
 
 _MOST_ROWS, _MOST_CURVES = 60, 5
@@ -103,17 +104,15 @@ def hazards(
     design = fit.design
     pairs = _pairs(fit, disease, topic)
     chosen, topics = np.array(pairs).T
-    if sex is not None and (sex not in SEXES or not quantities.has_sex(design)):
+    if sex is not None and (sex not in SEXES or not design.has_sex):
         raise DxtopicsError(f"sex must be 'female' or 'male', in a model of both sexes, not {sex!r}.")
-    contrast = np.array([{"female": -0.5, "male": 0.5}.get(design.single_sex[d] or sex or "", 0) for d in chosen])
+    contrast = sex_contrasts(design, [design.single_sex[d] or sex or "" for d in chosen])
 
     def curves(tables: Tables) -> Floats:
-        logit = logit_hazards(design, tables)[np.arange(len(pairs)), :, topics]
-        offset = contrast * tables.stratum[0] if quantities.has_sex(design) else contrast * 0
-        return np.asarray(1000 * expit(logit + offset[:, None]))
+        return np.asarray(1000 * expit(logit_hazards(design, tables, contrast)[np.arange(len(pairs)), :, topics]))
 
     ax, shown = style.new_axes(ax, 7.2), _shown_ages(fit, min_people)
-    values = fit.estimate(curves, interval, chosen).reshape(len(pairs), design.grid.count, -1) * shown[:, None]
+    values = fit.draws.estimate(curves, interval, chosen).reshape(len(pairs), design.grid.count, -1) * shown[:, None]
     names = style.disease_names(design, [design.diseases[d] for d in chosen], 32)
     one_disease, one_topic, ages = len(set(chosen)) == 1, len(set(topics)) == 1, _middles(fit)
     for number, (name, its_topic, curve) in enumerate(zip(names, topics, values, strict=True)):

@@ -17,8 +17,8 @@ from dxtopics.evaluation.holdout import evaluate, was_trained_on
 from dxtopics.evaluation.result import BASELINE, MODEL, with_interval
 from dxtopics.files import check_writable, replaced_atomically
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.models.topics.age_and_sex import SEX_LEVELS
 from dxtopics.models.topics.people import landmark
+from dxtopics.models.topics.people.at_risk import SEX_LEVELS, sex_numbers
 from dxtopics.models.topics.people.landmark import AtAge
 from dxtopics.plots.topics import leading, most_telling, topic_names
 from dxtopics.reporting.disclosure import HIDDEN, Disclosure
@@ -109,7 +109,7 @@ def check_page(path: object) -> None:
 def _sexes(cohort: Cohort | None, rules: Disclosure) -> dict[str, str]:
     if cohort is None or "sex" not in cohort.people:
         return {}
-    counts = np.bincount(landmark.sex_numbers(cohort.people), minlength=len(SEX_LEVELS))
+    counts = np.bincount(sex_numbers(cohort.people), minlength=len(SEX_LEVELS))
     hidden = rules.hide_parts(counts)
     return {sex: HIDDEN if hide else f"{n:,}" for sex, n, hide in zip(SEX_LEVELS, counts, hidden, strict=True) if n}
 

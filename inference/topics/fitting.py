@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.model import TopicModel
 
 # The module of each function fit_<method>, imported on use so that EM never loads PyMC.
@@ -62,9 +63,9 @@ def fit(
     began = time.perf_counter()
     # The kernel already uses every core, and idle BLAS threads spin against it.
     with threadpool_limits(1, "blas"):
-        result: Fit = run(model, seed=seed, progress=progress, **options)
+        result: Fitted = run(model, seed=seed, progress=progress, **options)
     result.idata.attrs["seconds"] = time.perf_counter() - began
-    return result
+    return Fit(result.design, result.idata, result.model)
 
 
 def fitter(method: str, options: Iterable[str]) -> Any:

@@ -7,15 +7,17 @@ import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.checks.diagnostics import with_verdict
-from dxtopics.inference.topics.fit import Fit, assemble
+from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import fit
 from dxtopics.inference.topics.results import quantities
+from dxtopics.inference.topics.results.assembly import assemble
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import DIMS, Layout
-from dxtopics.models.topics.priors import Floats, Priors
+from dxtopics.models.topics.priors import Priors
 
 _learned: WeakKeyDictionary[TopicModel, Priors] = WeakKeyDictionary()
 
@@ -65,9 +67,10 @@ def from_pymc(model: TopicModel, draws: xr.DataTree | xr.Dataset, *, like: Fit |
         reference = chains[0, -1]
         cases = quantities.expected_counts(model.shards, model.design, layout.tables(reference)).cases.sum((0, 1))
         reference = layout.reorder_topics(reference, np.argsort(-cases, kind="stable"))
-        result = assemble(
+        found = assemble(
             model, chains, method="nuts" if is_nuts else "pymc", converged=True, groups=groups, labels_of=reference
         )
+    result = Fit(found.design, found.idata, model)
     if added := [name for name in posterior if str(name).removesuffix("_z") not in DIMS]:
         result.idata["hyperparameters"] = _relabelled(posterior[added].drop_attrs(), values, result)
     return with_verdict(result if like is None else result.aligned_to(like))

@@ -4,22 +4,22 @@ import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort, CohortReport
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.design import DEATH, AgeGrid, Column, Design, complete_column, level_names
-from dxtopics.models.topics.people.parts import Parts
-from dxtopics.models.topics.people.shard import Shard
-from dxtopics.models.topics.priors import Floats, Priors, gp_basis
+from dxtopics.models.topics.people.at_risk import Crude, after_entry
+from dxtopics.models.topics.priors import Priors, gp_basis
 
 MAX_CODES, MAX_TOPICS, MAX_BINS, MAX_LEVELS = 20_000, 128, 1_500, 500
 MAX_HAZARDS = 100_000_000
 _NARROWEST_BIN, _OLDEST_AGE = 0.01, 150
+_HIGHEST_RATE = 5.0
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,7 @@ def survey(cohort: Cohort, covariates: Sequence[str], strata: Sequence[str]) -> 
     people, diagnoses = cohort.people, cohort.diagnoses
     entry, exit_ = people["entry_age"].to_numpy(), people["exit_age"].to_numpy()
     followed = exit_ > entry
-    is_case = diagnoses["age"].to_numpy() > entry[diagnoses["person"].cat.codes.to_numpy()]
-    cases = np.bincount(diagnoses["code"].cat.codes.to_numpy()[is_case], minlength=len(cohort.codes))
+    cases = np.bincount(diagnoses["code"].cat.codes.to_numpy()[after_entry(cohort)], minlength=len(cohort.codes))
 
     levels, moments = {"sex": frozenset(people["sex"].dropna().unique() if "sex" in people else ())}, {}
     for name in dict.fromkeys([*covariates, *strata]):
@@ -237,34 +236,7 @@ def _column(found: Survey, name: str) -> Column:
     raise DxtopicsError(f"Column {name!r} is the same for everyone, so it can explain nothing. Leave it out.")
 
 
-class Crude(NamedTuple):
-    """Counts that need no model."""
-
-    cases: Any  # (disease,) first diagnoses
-    weighted_cases: Any  # (disease,)
-    exposure: Any  # (disease,) weighted bins at risk
-    observed: Any  # (age,) people with any follow-up in the bin
-
-
-def crude_counts(shard: Shard, design: Design) -> Crude:
-    n_diseases, owner, event = len(design.diseases), shard.owner, shard.is_event
-    exposure = np.bincount(shard.group, shard.weight * (shard.exit - shard.entry)) @ shard.eligible
-    after = (shard.weight[owner] * (shard.exit[owner] - np.maximum(shard.entry[owner], shard.active))).clip(0)
-    exposure -= np.bincount(shard.disease, after, n_diseases + 1)[:n_diseases]
-    exposure[-1] -= shard.weight @ (np.minimum(shard.mortal, shard.exit) - shard.entry).clip(0)
-    followed, bins = shard.exit > shard.entry, design.grid.count + 1
-    arrivals = np.bincount(shard.entry[followed].astype(int), minlength=bins)
-    departures = np.bincount(np.ceil(shard.exit[followed]).astype(int), minlength=bins)
-    return Crude(
-        np.bincount(shard.disease[event], minlength=n_diseases),
-        np.bincount(shard.disease[event], shard.weight[owner[event]], n_diseases),
-        exposure,
-        np.cumsum(arrivals - departures)[:-1],
-    )
-
-
-def crude_base(shards: Parts, design: Design) -> tuple[Crude, Floats]:
-    """The crude counts, and the logit of each disease's risk in one bin. Half a case keeps it finite."""
-    crude = shards.sum(crude_counts, design)
-    exposure = np.where(crude.exposure > 1e-9, crude.exposure, crude.exposure.max() + 1)
-    return crude, np.log(np.expm1(np.minimum((crude.weighted_cases + 0.5) / exposure, 5.0)))
+def crude_base(crude: Crude) -> Floats:
+    """(disease,): the logit of the crude risk in one bin. Half a case keeps it finite."""
+    exposure = np.where(crude.exposure > 0, crude.exposure, crude.exposure.max() + 1)
+    return np.asarray(np.log(np.expm1(np.minimum((crude.weighted_cases + 0.5) / exposure, _HIGHEST_RATE))))

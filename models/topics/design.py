@@ -1,15 +1,18 @@
 """Everything about a model that is frozen when it is built, saved with it, and reused for new people."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from dxtopics.arrays import Floats, Ints
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.priors import DECAY_YEARS, Floats, Priors
+from dxtopics.models.topics.priors import DECAY_YEARS, TERMS, Priors
 
 DEATH = "death"
 
@@ -31,11 +34,11 @@ class AgeGrid:
     def end(self) -> float:
         return round(self.start + self.width * self.count, 9)
 
-    def position(self, age: Any) -> Floats:
+    def position(self, age: ArrayLike) -> Floats:
         """Ages in units of bins. An age on a bin's edge lands on it exactly, whatever the rounding."""
         position = (np.asarray(age, dtype=float) - self.start) / self.width
         edge = np.rint(position)
-        return np.where(np.abs(position - edge) < 1e-9, edge, position)
+        return np.asarray(np.where(np.abs(position - edge) < 1e-9, edge, position))
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Column:
         centred = np.eye(len(self.levels)) - 1 / len(self.levels)
         return np.vstack([centred[:, -len(self.terms) :], np.zeros(len(self.terms))])
 
-    def level_of(self, people: pd.DataFrame) -> Any:
+    def level_of(self, people: pd.DataFrame) -> Ints:
         """Each person's row of `contrasts`. Only sex may be unknown."""
         if self.name == "sex" and "sex" not in people:
             return np.full(len(people), len(self.levels))
@@ -73,7 +76,7 @@ class Column:
                 f"Column {self.name!r} holds {unseen!r}, but the model was built with {list(self.levels)}. "
                 "Recode those people to a known level, or leave them out."
             )
-        return found
+        return np.asarray(found)
 
     def encode(self, people: pd.DataFrame) -> Floats:
         """(person, term)."""
@@ -85,12 +88,12 @@ class Column:
         return np.asarray((values.to_numpy(float)[:, None] - self.mean) / self.sd)
 
 
-def level_names(values: Any) -> list[str]:
+def level_names(values: Iterable[object]) -> list[str]:
     """Levels as text, so that site 3 and site 3.0 are one."""
     return [str(int(value)) if isinstance(value, float) and value.is_integer() else str(value) for value in values]
 
 
-def complete_column(people: pd.DataFrame, name: str) -> Any:
+def complete_column(people: pd.DataFrame, name: str) -> pd.Series:
     """A column that the model uses, refused if it is absent or has gaps."""
     if name not in people:
         raise DxtopicsError(f"The people table has no column {name!r}. Its columns are {list(people.columns)}.")
@@ -115,6 +118,7 @@ class Design:
         single_sex: for each of `codes`, the only sex that can have it, or "".
         base: (disease,) the logit of the crude risk in one bin.
         age_basis, topic_basis: (age, component) bases of the Gaussian processes.
+        terms: The names of its terms. A fit that was saved before a term existed goes without it.
     """
 
     n_topics: int
@@ -130,11 +134,17 @@ class Design:
     base: Floats
     age_basis: Floats
     topic_basis: Floats
+    terms: tuple[str, ...] = tuple(TERMS)
 
     @property
     def codes(self) -> tuple[str, ...]:
         """Everything that can be evidence: the diseases, then the history-only codes."""
         return self.diseases + self.history_only
+
+    @property
+    def has_sex(self) -> bool:
+        """Whether sex is a stratum. It is then the first."""
+        return bool(self.strata) and self.strata[0].name == "sex"
 
     @cached_property
     def decay_basis(self) -> Floats:
@@ -157,13 +167,9 @@ class Design:
             "timescale": np.array(DECAY_YEARS),
         }
 
-    def of_diseases(self, chosen: Any) -> "Design":
+    def of_diseases(self, chosen: Ints) -> "Design":
         """The design of the diseases at these positions. It gives their hazards, but is no model of people."""
         kept: dict[str, Any] = {
             name: tuple(getattr(self, name)[d] for d in chosen) for name in ("diseases", "labels", "single_sex")
         }
         return replace(self, **kept, history_only=(), has_death=False, base=self.base[chosen])
-
-    def possible_for(self, sex: str) -> Any:
-        """(code,): which codes a person of this sex can have. For an unknown sex, "", that is all of them."""
-        return np.array([not sex or only in ("", sex) for only in self.single_sex])

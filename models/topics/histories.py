@@ -1,20 +1,20 @@
 """Drawing diagnosis histories from the model."""
 
-import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dxtopics.arrays import Floats, Ints
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
-from dxtopics.compiling import cached
-from dxtopics.models.topics.compiled.kernel import covariate_factor, lag, topic_weights
-from dxtopics.models.topics.compiled.lanes import Lanes, lanes_for, total, zeros
+from dxtopics.models.topics.compiled.events import draw_group
+from dxtopics.models.topics.compiled.lanes import lanes_for
+from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.parameters import Tables, bin_rates, logit_hazards
-from dxtopics.models.topics.people.shard import Shard, encode
-from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.hazards import bin_rates
+from dxtopics.models.topics.people.encoding import encode
+from dxtopics.models.topics.people.shard import Shard
 
 
 def new_people(design: Design, count: int, rng: np.random.Generator) -> Cohort:
@@ -86,7 +86,7 @@ def replicate(cohort: Cohort, design: Design, tables: Tables, rng: np.random.Gen
 
 
 def _cohort(
-    design: Design, people: pd.DataFrame, person: Any, code: Any, age: Any, like: Cohort | None = None
+    design: Design, people: pd.DataFrame, person: Ints, code: Ints, age: Floats, like: Cohort | None = None
 ) -> Cohort:
     """A cohort from diagnoses given as people rows and positions in `design.codes`."""
     sex = pd.Categorical([only or None for only in design.single_sex], SEXES)
@@ -110,63 +110,12 @@ def _cohort(
     return Cohort(people, diagnoses, unknown.dropna(ignore_index=True), codes.join(like.codes["recorded"]))
 
 
-def draw_events(shard: Shard, design: Design, tables: Tables, rng: np.random.Generator) -> tuple[Any, Any, Floats]:
+def draw_events(shard: Shard, design: Design, tables: Tables, rng: np.random.Generator) -> tuple[Ints, Ints, Floats]:
     """The person, disease and position on the grid of new events, for a shard that holds none."""
-    tables = Tables(*map(np.ascontiguousarray, tables))
-    logits = np.ascontiguousarray(logit_hazards(design, tables).transpose(1, 2, 0))
     lanes, death = lanes_for(design.n_topics), len(design.diseases) - 1 if design.has_death else -1
     events = []
     for group, (contrasts, eligible) in enumerate(zip(shard.contrasts, shard.eligible, strict=True)):
-        rates = bin_rates(logits + contrasts @ tables.stratum) * eligible
-        events.append(_draw_group(lanes, tables, rates.cumsum(2), death, shard, group, rng))
+        rates = bin_rates(design, tables, contrasts) * eligible
+        events.append(draw_group(lanes, tables, rates.cumsum(2), death, shard, group, rng))
     person, disease, position = np.concatenate(events).T
     return person.astype(int), disease.astype(int), position
-
-
-@cached
-def _draw_group(
-    lanes: Lanes, tables: Tables, cumulative: Any, death: int, people: Shard, group: int, rng: np.random.Generator
-) -> Any:
-    """Within a bin, diseases arrive as Poisson processes of rate −log(1 − β), of which the first arrival counts."""
-    baseline, effects, evidence, decay = topic_weights(lanes, tables)
-    n_topics, n_diseases = cumulative.shape[1:]
-    weights, acquired_by = zeros(lanes, (1,)), np.full(n_diseases + 1, -1)
-    events, count = np.empty((2 * n_diseases, 3)), 0
-    for i in range(people.group_start[group], people.group_start[group + 1]):
-        if count + n_diseases > len(events):
-            events = np.concatenate((events, np.empty_like(events)))
-        given, first_event = range(people.record_start[i], people.record_start[i + 1]), count
-        for r in given:
-            acquired_by[people.disease[r]] = i
-        personal = covariate_factor(lanes, effects, people.covariates, i)
-        for t in range(int(people.entry[i]), math.ceil(people.exit[i])):
-            prior = baseline[t] * personal
-            for r in given:
-                if people.active[r] <= t:
-                    prior += decay[lag(t, people.onset[r])] * evidence[people.code[r]]
-            for e in range(first_event, count):
-                prior += decay[lag(t, math.ceil(events[e, 2]) - 1)] * evidence[int(events[e, 1])]
-            weights[0], topic, left = prior, 0, rng.random() * total(prior)
-            while topic < n_topics - 1 and left >= weights.array[0, topic]:
-                left -= weights.array[0, topic]
-                topic += 1
-
-            opens, closes = max(people.entry[i], float(t)), min(people.exit[i], t + 1.0)
-            rate, now, bin_start, died = cumulative[t, topic, -1], opens, count, 0.0
-            while rate > 0:
-                now += rng.standard_exponential() / rate
-                if now > closes:
-                    break
-                d = np.searchsorted(cumulative[t, topic], rng.random() * rate, side="right")
-                if acquired_by[d] != i and (d != death or now > people.mortal[i]):
-                    acquired_by[d] = i
-                    events[count, 0], events[count, 1], events[count, 2] = i, d, now
-                    count += 1
-                    died = now if d == death else died
-            if died:
-                # The model gives the bin of a death its full share of diagnoses, so they are dated before the death.
-                for e in range(bin_start, count):
-                    if events[e, 1] != death:
-                        events[e, 2] = opens + (events[e, 2] - opens) * (died - opens) / (closes - opens)
-                break
-    return events[:count]

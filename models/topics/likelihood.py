@@ -2,19 +2,22 @@
 
 import math
 import warnings
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
-from dxtopics.models.topics.compiled.kernel import COUNTS, GRADIENT, Counts, Pass, run_kernel
+from dxtopics.models.topics.compiled.kernel import run_kernel
 from dxtopics.models.topics.compiled.lanes import lanes_for
+from dxtopics.models.topics.compiled.sums import COUNTS, GRADIENT, Counts, Pass
+from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.parameters import Tables
+from dxtopics.models.topics.people.encoding import encode
 from dxtopics.models.topics.people.parts import LocalParts, Parts
-from dxtopics.models.topics.people.shard import Shard, divide, encode
-from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.people.shard import Shard, divide
 
 _PEOPLE_PER_PAIR_OF_SHARDS = 50_000
 
@@ -28,9 +31,7 @@ class Sums(NamedTuple):
 
 
 def run_pass(shard: Shard, design: Design, tables: Tables, detail: int = GRADIENT) -> Pass:
-    contiguous = Tables(*map(np.ascontiguousarray, tables))
-    lanes, death = lanes_for(design.n_topics), len(design.diseases) - 1
-    return run_kernel(lanes, contiguous, design.topic_basis, death, shard, detail)
+    return run_kernel(lanes_for(design.n_topics), tables, design.topic_basis, shard, detail)
 
 
 def shard_sums(shard: Shard, design: Design, tables: Tables, with_counts: bool) -> Sums:
@@ -71,7 +72,7 @@ def warn_outside_grid(design: Design, people: int, years: float) -> None:
         )
 
 
-def by_person(shards: LocalParts, values: Any) -> Floats:
+def by_person(shards: LocalParts, values: Iterable[Floats]) -> Floats:
     """One array a shard, as one array in the cohort's order."""
     size, joined = sum(len(shard.row) for shard in shards.items), None
     for shard, part in zip(shards.items, values, strict=True):

@@ -10,6 +10,7 @@ from dxtopics.cohort.partitions import PartitionedCohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.building import check_size, choose_design, crude_base
 from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.people.at_risk import Crude, crude_counts
 from dxtopics.models.topics.people.dask_parts import hold
 from dxtopics.models.topics.people.parts import LocalParts
 from dxtopics.models.topics.priors import Priors
@@ -77,8 +78,8 @@ class TopicModel:
             ages=ages,
         )
         self.shards = shard_source(cohort, design, self.survey)
-        self.crude, base = crude_base(self.shards, design)
-        self.design = replace(design, base=base)
+        self.crude: Crude = self.shards.sum(crude_counts, design)
+        self.design = replace(design, base=crude_base(self.crude))
 
     @classmethod
     def from_design(cls, cohort: Cohort | PartitionedCohort, design: Design) -> "TopicModel":
@@ -87,7 +88,7 @@ class TopicModel:
         model.source, model.design = cohort, design
         model.survey = survey_source(cohort, (), ())
         model.shards = shard_source(cohort, design, model.survey)
-        model.crude, _ = crude_base(model.shards, design)
+        model.crude = model.shards.sum(crude_counts, design)
         return model
 
     def with_topics(self, n_topics: int) -> "TopicModel":
@@ -119,6 +120,11 @@ class TopicModel:
             )
         return self.source
 
+    def local_shards(self, needed_by: str) -> LocalParts:
+        if not isinstance(self.shards, LocalParts):
+            raise DxtopicsError(f"{needed_by} needs the people in this process. On a cluster, use method='em'.")
+        return self.shards
+
     @property
     def report(self) -> CohortReport:
         """What became of every person and row that was read, summed over partitions if there are any."""
@@ -143,10 +149,9 @@ class TopicModel:
                 A scale's variable is named `<field>_sd`.
         """
         from dxtopics.inference.topics.from_pymc import scaled_design
-        from dxtopics.inference.topics.sampling.whitened import check_local
         from dxtopics.models.topics.pymc.declaration import check_request, declare
 
-        check_local(self, "to_pymc")
+        self.local_shards("to_pymc")
         check_request(self.cohort, self.design, priors or {}, hyperpriors or {})
         return declare(self.cohort, scaled_design(self), priors or {}, hyperpriors or {})
 

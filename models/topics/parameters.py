@@ -7,81 +7,64 @@ vector. `make_tables` uses operators only, so it serves NumPy arrays and PyTenso
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dxtopics.arrays import Floats, Ints
+from dxtopics.models.topics.compiled.tables import TABLE_DIMS, Tables
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.priors import TERMS
 
-# Names are those of `Priors`. Topics come last, as in the kernel.
-DIMS = {
-    "age_trend": ("age_component",),
-    "disease_age": ("disease", "age_component"),
-    "stratum_effect": ("stratum", "disease"),
-    "topic_level": ("topic",),
-    "affinity": ("code", "topic"),
-    "topic_age": ("disease", "topic_component", "topic"),
-    "baseline": ("topic",),
-    "baseline_age": ("age_component", "topic"),
-    "covariate_effect": ("covariate", "topic"),
-    "carryover": ("topic",),
-    "evidence_weight": ("code",),
-    "decay": ("timescale",),
-}
+DIMS = {name: term.dims for name, term in TERMS.items()}
+# An axis of a term that its table lacks: the table's axis that it becomes, and the design's basis that takes it there.
+_BASES = {"age_component": ("age", "age_basis"), "timescale": ("lag", "decay_basis")}
 
 
-class Tables(NamedTuple):
-    """The model on the log scale, or a gradient with respect to it.
+def _table_axes(name: str, table: str) -> list[str]:
+    """The table's axis that each axis of a term becomes. Codes become diseases by dropping the history-only ones."""
+    becomes = {"code": "disease"} | {dim: target for dim, (target, _) in _BASES.items()}
+    return [dim if dim in TABLE_DIMS[table] else becomes[dim] for dim in DIMS[name]]
 
-    logit β[k,d,t] = common[d,t] + contrasts @ stratum[:,d] + level[d,k] + topic_basis[t] @ shape[d,:,k]
 
-    Θ[k,t] ∝ exp(baseline[t,k] + x @ covariate[:,k]) + Σ over earlier codes c of exp(decay[lag] + evidence[c,k])
-    """
-
-    common: Any
-    stratum: Any
-    level: Any
-    shape: Any
-    baseline: Any
-    covariate: Any
-    evidence: Any
-    decay: Any
+def _along(array: Any, axis: int, matrix: Floats) -> Any:
+    """A matrix applied to the last axis of an array, or to the one before."""
+    return array @ matrix.T if axis == array.ndim - 1 else matrix @ array
 
 
 def make_tables(design: Design, values: Mapping[str, Any]) -> Tables:
     """The tables for parameters on their natural scale."""
-    return Tables(
-        common=design.base[:, None] + (values["age_trend"] + values["disease_age"]) @ design.age_basis.T,
-        stratum=values["stratum_effect"],
-        level=values["topic_level"] + values["affinity"][: len(design.diseases)],
-        shape=values["topic_age"],
-        baseline=values["baseline"] + design.age_basis @ values["baseline_age"],
-        covariate=values["covariate_effect"],
-        evidence=values["carryover"] + values["evidence_weight"][:, None] + values["affinity"],
-        decay=design.decay_basis @ values["decay"],
-    )
+    tables: dict[str, Any] = dict.fromkeys(TABLE_DIMS, 0.0) | {"common": design.base[:, None]}
+    for name in design.terms:
+        for table in TERMS[name].tables:
+            part, axes = values[name], _table_axes(name, table)
+            for axis, (dim, target) in enumerate(zip(DIMS[name], axes, strict=True)):
+                if dim in _BASES and dim != target:
+                    part = _along(part, axis, getattr(design, _BASES[dim][1]))
+                elif dim != target:
+                    part = part[(*[slice(None)] * axis, slice(len(design.diseases)))]
+            tables[table] = (
+                tables[table] + part[tuple(slice(None) if dim in axes else None for dim in TABLE_DIMS[table])]
+            )
+    return Tables(**tables)
 
 
 def pull_back(design: Design, gradient: Tables) -> dict[str, Floats]:
     """The transpose of `make_tables`. It is written out so that EM needs no PyTensor; a test holds the two equal."""
-    disease_age = gradient.common @ design.age_basis
-    affinity = gradient.evidence.copy()
-    affinity[: len(design.diseases)] += gradient.level
-    return {
-        "age_trend": disease_age.sum(0),
-        "disease_age": disease_age,
-        "stratum_effect": gradient.stratum,
-        "topic_level": gradient.level.sum(0),
-        "affinity": affinity,
-        "topic_age": gradient.shape,
-        "baseline": gradient.baseline.sum(0),
-        "baseline_age": design.age_basis.T @ gradient.baseline,
-        "covariate_effect": gradient.covariate,
-        "carryover": gradient.evidence.sum(0),
-        "evidence_weight": gradient.evidence.sum(1),
-        "decay": gradient.decay @ design.decay_basis,
-    }
+    pulled = {}
+    for name in design.terms:
+        pulled[name] = np.zeros([len(design.coords[dim]) for dim in DIMS[name]])
+        for table in TERMS[name].tables:
+            axes = _table_axes(name, table)
+            part = getattr(gradient, table).sum(
+                tuple(at for at, dim in enumerate(TABLE_DIMS[table]) if dim not in axes)
+            )
+            for axis, (dim, target) in enumerate(zip(DIMS[name], axes, strict=True)):
+                if dim in _BASES and dim != target:
+                    part = _along(part, axis, getattr(design, _BASES[dim][1]).T)
+            pulled[name][tuple(map(slice, part.shape))] += part
+    return pulled
 
 
 class Layout:
@@ -90,23 +73,24 @@ class Layout:
     def __init__(self, design: Design) -> None:
         self.design = design
         priors = design.priors.fixed()
-        self.shapes = {name: tuple(len(design.coords[dim]) for dim in dims) for name, dims in DIMS.items()}
-        self.scales: dict[str, float] = {name: getattr(priors, name) for name in DIMS}
-        self.means: dict[str, float] = {name: getattr(priors, f"{name}_mean", 0.0) for name in DIMS}
+        self.dims = {name: DIMS[name] for name in design.terms}
+        self.shapes = {name: tuple(len(design.coords[dim]) for dim in dims) for name, dims in self.dims.items()}
+        self.scales: dict[str, float] = {name: getattr(priors, name) for name in self.dims}
+        self.means: dict[str, float] = {name: getattr(priors, f"{name}_mean", 0.0) for name in self.dims}
         sizes = [math.prod(shape) for shape in self.shapes.values()]
         ends = np.cumsum(sizes)
-        self.slices = {name: slice(end - size, end) for name, size, end in zip(DIMS, sizes, ends, strict=True)}
+        self.slices = {name: slice(end - size, end) for name, size, end in zip(self.dims, sizes, ends, strict=True)}
         self.size = int(ends[-1])
         self.scale = np.repeat(np.array(list(self.scales.values()), dtype=float), sizes)
         self.mean = np.repeat(np.array(list(self.means.values()), dtype=float), sizes)
 
-    def split(self, vector: Floats) -> dict[str, Floats]:
+    def split[T: np.generic](self, vector: NDArray[T]) -> dict[str, NDArray[T]]:
         """Views of each parameter. Leading axes, such as chain and draw, are kept."""
         return {
             name: vector[..., at].reshape(vector.shape[:-1] + self.shapes[name]) for name, at in self.slices.items()
         }
 
-    def join(self, parts: Mapping[str, Any]) -> Floats:
+    def join[T: np.generic](self, parts: Mapping[str, NDArray[T]]) -> NDArray[T]:
         """The inverse of `split`."""
         leading = np.shape(parts["decay"])[:-1]
         return np.concatenate(
@@ -117,41 +101,47 @@ class Layout:
         """Each parameter on its natural scale."""
         return self.split(self.mean + self.scale * z)
 
-    def standardise(self, values: Mapping[str, Any]) -> Floats:
+    def standardise(self, values: Mapping[str, Floats]) -> Floats:
         """The inverse of `values`."""
         return np.asarray((self.join(values) - self.mean) / self.scale)
 
     def tables(self, z: Floats) -> Tables:
-        return make_tables(self.design, self.values(z))
+        return Tables(*map(np.ascontiguousarray, make_tables(self.design, self.values(z))))
 
     def gradient(self, of_tables: Tables) -> Floats:
         """A gradient with respect to the tables, as one with respect to z."""
         return np.asarray(self.scale * self.join(pull_back(self.design, of_tables)))
 
-    @cached_property
-    def positions(self) -> dict[str, Any]:
-        """Where in z each entry of each term is."""
-        return self.split(np.arange(self.size))  # type: ignore[arg-type]
+    def log_prior(self, z: Floats) -> tuple[float, Floats]:
+        """The log density of the prior, and its gradient."""
+        return -0.5 * (float(z @ z) + len(z) * math.log(2 * math.pi)), -z
 
-    def of_diseases(self, chosen: Any) -> tuple["Layout", Any]:
+    def prior_precision(self, z: Floats) -> Floats:
+        """The prior's curvature near z, entry by entry. It is always positive."""
+        return np.ones(self.size)
+
+    def draw_prior(self, rng: np.random.Generator) -> Floats:
+        return rng.normal(size=self.size)
+
+    @cached_property
+    def positions(self) -> dict[str, Ints]:
+        """Where in z each entry of each term is."""
+        return self.split(np.arange(self.size))
+
+    def of_diseases(self, chosen: Ints) -> tuple["Layout", Ints]:
         """The layout of `Design.of_diseases`, and where in this one's z its parameters are."""
         layout, positions = Layout(self.design.of_diseases(chosen)), dict(self.positions)
-        for name, dims in DIMS.items():
+        for name, dims in self.dims.items():
             for dim in {"disease", "code"}.intersection(dims):
                 positions[name] = positions[name].take(chosen, axis=dims.index(dim))
         return layout, layout.join(positions)
 
-    def reorder_topics(self, z: Floats, order: Any) -> Floats:
+    def reorder_topics(self, z: Floats, order: Ints) -> Floats:
         """The same model with topic `order[k]` renamed k."""
         parts = self.split(z)
-        return self.join({name: part[..., order] if "topic" in DIMS[name] else part for name, part in parts.items()})
-
-
-def logit_hazards(design: Design, tables: Tables) -> Floats:
-    """(disease, age, topic): logit β where every stratum contrast is zero."""
-    return np.asarray(tables.common[:, :, None] + tables.level[:, None, :] + design.topic_basis @ tables.shape)
-
-
-def bin_rates(logits: Floats) -> Floats:
-    """−log(1 − β). Beyond a logit of 40 a diagnosis is certain to machine precision, so rates stop there."""
-    return np.asarray(np.log1p(np.exp(np.minimum(logits, 40.0))))
+        return self.join(
+            {
+                name: part.take(order, DIMS[name].index("topic") - len(DIMS[name])) if "topic" in DIMS[name] else part
+                for name, part in parts.items()
+            }
+        )

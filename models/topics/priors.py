@@ -1,18 +1,31 @@
 """The priors of the topic model, and the bases of its Gaussian processes."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 
-type Floats = NDArray[np.float64]
-
-# Where the data do not set these scales (prior prediction, or the start of the search), they are:
-FIXED_SCALES = {"disease_age": 0.8, "affinity": 1.0, "topic_age": 0.2}
 DECAY_YEARS = (1.0, 5.0, 20.0)
+
+
+class Term(NamedTuple):
+    """One term of the model. Its place in z, its gradient, its PyMC variable and its storage all follow from this.
+
+    Attributes:
+        dims: Its axes, from `Design.coords`. A function of age is its coefficients on a basis.
+        tables: The fields of `Tables` that it is added to.
+        lengthscale: For a Gaussian process, the field of `Priors` that is its lengthscale.
+        start: For a scale that the data set, its value where they do not: in prior prediction, and as a search begins.
+    """
+
+    dims: tuple[str, ...]
+    tables: tuple[str, ...]
+    lengthscale: str | None = None
+    start: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,18 +51,20 @@ class Priors:
         topic_lengthscale: of `f[k,d](t)`, in years.
     """
 
-    age_trend: float = 1.0
-    disease_age: float | None = None
-    stratum_effect: float = 1.0
-    topic_level: float = 1.0
-    affinity: float | None = None
-    topic_age: float | None = None
-    baseline: float = 2.0
-    baseline_age: float = 1.0
-    covariate_effect: float = 1.0
-    carryover: float = 2.0
-    evidence_weight: float = 0.5
-    decay: float = 1.0
+    age_trend: Annotated[float, Term(("age_component",), ("common",), "lengthscale")] = 1.0
+    disease_age: Annotated[float | None, Term(("disease", "age_component"), ("common",), "lengthscale", 0.8)] = None
+    stratum_effect: Annotated[float, Term(("stratum", "disease"), ("stratum",))] = 1.0
+    topic_level: Annotated[float, Term(("topic",), ("level",))] = 1.0
+    affinity: Annotated[float | None, Term(("code", "topic"), ("level", "evidence"), start=1.0)] = None
+    topic_age: Annotated[
+        float | None, Term(("disease", "topic_component", "topic"), ("shape",), "topic_lengthscale", 0.2)
+    ] = None
+    baseline: Annotated[float, Term(("topic",), ("baseline",))] = 2.0
+    baseline_age: Annotated[float, Term(("age_component", "topic"), ("baseline",), "lengthscale")] = 1.0
+    covariate_effect: Annotated[float, Term(("covariate", "topic"), ("covariate",))] = 1.0
+    carryover: Annotated[float, Term(("topic",), ("evidence",))] = 2.0
+    evidence_weight: Annotated[float, Term(("code",), ("evidence",))] = 0.5
+    decay: Annotated[float, Term(("timescale",), ("decay",))] = 1.0
     topic_level_mean: float = -1.2
     carryover_mean: float = -3.0
     lengthscale: float = 12.0
@@ -71,6 +86,12 @@ class Priors:
     def fixed(self) -> "Priors":
         """These priors, with default values for the scales that the data would set."""
         return replace(self, **{name: FIXED_SCALES[name] for name in self.learned})
+
+
+TERMS: dict[str, Term] = {
+    field.name: term for field in fields(Priors) for term in getattr(field.type, "__metadata__", ())
+}
+FIXED_SCALES = {name: term.start for name, term in TERMS.items() if term.start is not None}
 
 
 def gp_basis(ages: Floats, lengthscale: float, variance_kept: float) -> Floats:

@@ -10,8 +10,9 @@ from dxtopics.models.topics.building import Survey, survey
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.likelihood import local_shards, outside_grid, warn_outside_grid
 from dxtopics.models.topics.people.dask_parts import hold
+from dxtopics.models.topics.people.encoding import encode
 from dxtopics.models.topics.people.parts import Parts
-from dxtopics.models.topics.people.shard import Shard, encode
+from dxtopics.models.topics.people.shard import Shard
 
 type Source = Cohort | PartitionedCohort
 

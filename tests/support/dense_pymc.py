@@ -3,7 +3,7 @@
 import numpy as np
 
 from dxtopics.models.topics.parameters import DIMS, Layout, make_tables
-from dxtopics.models.topics.people.shard import encode
+from dxtopics.models.topics.people.encoding import encode
 
 
 def dense_model(model):

@@ -10,13 +10,14 @@ from scipy.special import expit
 from topic_oracle import awkward_model
 
 import dxtopics as dx
-from dxtopics.inference.topics.fit import assemble
+from dxtopics.inference.topics.results.assembly import assemble
 from dxtopics.models.topics.parameters import Layout
 
 
 def fit_at(model, z, method="em"):
     """A fit whose parameters are z (parameter,) or (draw, parameter), with no fitting."""
-    return assemble(model, np.atleast_2d(z)[None], method=method, converged=True, groups={})
+    found = assemble(model, np.atleast_2d(z)[None], method=method, converged=True, groups={})
+    return dx.Fit(found.design, found.idata, model)
 
 
 def awkward_fit(seed, **options):

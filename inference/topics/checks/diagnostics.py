@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,7 @@ from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsWarning
 from dxtopics.inference.topics.checks.leave_one_out import leave_one_out, pareto_limit
 from dxtopics.inference.topics.results.alignment import similarity
-
-if TYPE_CHECKING:
-    from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.results.fitted import Fitted
 
 HIGHEST_R_HAT, LOWEST_ESS = 1.01, 400
 # A topic is empty below this share of an even split of the diagnoses.
@@ -71,13 +69,18 @@ class Diagnosis:
         return f"<ul>{''.join(rows)}</ul>"
 
 
-def diagnose(fit: "Fit", cohort: Cohort | None) -> Diagnosis:
-    """See `Fit.diagnose`."""
+def diagnose(fit: Fitted, cohort: Cohort | None = None) -> Diagnosis:
+    """Say what is wrong with the fit, and what to try.
+
+    It checks convergence (for NUTS: R-hat, effective size and divergences), empty and duplicate topics, and
+    whether EM's restarts agree. NUTS's Pareto k is checked too, given the training `cohort` or after
+    `add_log_likelihood`.
+    """
     own = _optimiser(fit) if fit.method in ("em", "advi") else sampling_findings(fit)
     return Diagnosis((*own, *_pareto(fit, cohort), *_topics(fit), *_restarts(fit)))
 
 
-def with_verdict(fit: "Fit") -> "Fit":
+def with_verdict[F: Fitted](fit: F) -> F:
     """Record whether the chains converged, and warn if they did not."""
     if problems := [finding.message for finding in sampling_findings(fit) if not finding.passed]:
         fit.idata.attrs["converged"] = 0
@@ -89,11 +92,11 @@ def with_verdict(fit: "Fit") -> "Fit":
     return fit
 
 
-def _finding(name: str, passed: Any, message: str, advice: str) -> Finding:
+def _finding(name: str, passed: object, message: str, advice: str) -> Finding:
     return Finding(name, bool(passed), message, "" if passed else advice)
 
 
-def _optimiser(fit: "Fit") -> Iterator[Finding]:
+def _optimiser(fit: Fitted) -> Iterator[Finding]:
     steps = f"{fit.idata.attrs['iterations']:,} steps"
     message = f"{fit.method.upper()} " + (
         f"converged in {steps}." if fit.converged else f"stopped after {steps}, too soon."
@@ -105,14 +108,14 @@ def _optimiser(fit: "Fit") -> Iterator[Finding]:
     yield _finding("convergence", fit.converged, message, advice)
 
 
-def sampling_findings(fit: "Fit") -> Iterator[Finding]:
+def sampling_findings(fit: Fitted) -> Iterator[Finding]:
     """R-hat, effective size and divergences, over what the data identify and any hyperparameters."""
     from arviz_stats.base.array import array_stats
 
     variables = dict(fit.idata["posterior"].data_vars)
     if "hyperparameters" in fit.idata:
         variables |= dict(fit.idata["hyperparameters"].to_dataset().drop_dims("person", errors="ignore"))
-    n_chains, n_draws = fit.chains.shape[:2]
+    n_chains, n_draws = fit.draws.chains.shape[:2]
     if n_draws < 4:
         yield _finding("effective size", False, f"There are only {n_draws} draws a chain.", "Raise draws.")
         return
@@ -163,7 +166,7 @@ def _extreme(variables: dict[Any, xr.DataArray], statistic: Any, pick: Any) -> t
     return found[pick([value for value, _ in found])] if found else (np.inf if pick is np.argmax else 1.0, "everything")
 
 
-def _pareto(fit: "Fit", cohort: Cohort | None) -> Iterator[Finding]:
+def _pareto(fit: Fitted, cohort: Cohort | None) -> Iterator[Finding]:
     if fit.method != "nuts" or (cohort is None and "log_likelihood" not in fit.idata):
         return
     result = leave_one_out(fit, cohort)
@@ -178,7 +181,7 @@ def _pareto(fit: "Fit", cohort: Cohort | None) -> Iterator[Finding]:
     )
 
 
-def _topics(fit: "Fit") -> Iterator[Finding]:
+def _topics(fit: Fitted) -> Iterator[Finding]:
     n_topics, cases = fit.design.n_topics, fit.topic_cases()
     if n_topics == 1:
         return
@@ -209,7 +212,7 @@ def _topics(fit: "Fit") -> Iterator[Finding]:
     )
 
 
-def _restarts(fit: "Fit") -> Iterator[Finding]:
+def _restarts(fit: Fitted) -> Iterator[Finding]:
     if "em" not in fit.idata or fit.design.n_topics == 1:
         return
     heights, agreements = (fit.idata["em"][f"start_{name}"].to_numpy() for name in ("log_posterior", "agreement"))

@@ -1,21 +1,20 @@
 """Leaving one person out, by Pareto-smoothed importance sampling. It holds as no parameter is personal."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import CELLS_AT_ONCE, check_counts, check_output_size
 from dxtopics.models.topics.building import cohort_digest
 from dxtopics.models.topics.likelihood import local_shards, person_log_likelihood
-from dxtopics.models.topics.priors import Floats
-
-if TYPE_CHECKING:
-    from dxtopics.inference.topics.fit import Fit
+from dxtopics.models.topics.people.at_risk import person_weights
 
 # By default, as many draws as make this many numbers (draws × people), but at least a thousand.
 _CELLS, _DEFAULT_DRAWS = 25_000_000, 1000
@@ -38,13 +37,7 @@ def pareto_limit(draws: int) -> float:
     return float(min(1 - 1 / np.log10(draws), 0.7))
 
 
-def person_weights(cohort: Cohort) -> Floats:
-    """Sampling weights, scaled to a mean of 1 as in the likelihood."""
-    weight = cohort.people["weight"].to_numpy(float) if "weight" in cohort.people else np.ones(len(cohort))
-    return np.asarray(weight / weight.mean())
-
-
-def own_people(fit: "Fit", cohort: Cohort | None) -> Cohort:
+def own_people(fit: Fitted, cohort: Cohort | None) -> Cohort:
     """The training people, checked to be so."""
     if "recalibration_digest" in fit.idata.attrs:
         raise DxtopicsError("A recalibrated fit's draws are no posterior of its people. Use compare(fits, test=).")
@@ -57,11 +50,22 @@ def own_people(fit: "Fit", cohort: Cohort | None) -> Cohort:
     return people
 
 
-def log_likelihood_group(fit: "Fit", cohort: Cohort | None, draws: int | None = None) -> xr.Dataset:
+def add_log_likelihood[F: Fitted](fit: F, cohort: Cohort | None = None, draws: int | None = None) -> F:
+    """Add each training person's log-likelihood to `idata`, for `az.loo` and `az.compare`, and return this fit.
+
+    Args:
+        cohort: After `load`, the people that the fit was made on.
+        draws: How many to use, evenly spaced. By default all, or as many as fit in 200 MB, but at least 1,000.
+    """
+    fit.idata["log_likelihood"] = log_likelihood_group(fit, cohort, draws)
+    return fit
+
+
+def log_likelihood_group(fit: Fitted, cohort: Cohort | None, draws: int | None = None) -> xr.Dataset:
     """`histories` (chain, draw, person) at evenly spaced draws, weighted as in the posterior; and each `weight`."""
     if fit.method == "em":
-        raise DxtopicsError("An EM fit has no posterior draws. Fit with method='nuts', or use compare(fits, test=).")
-    people, (n_chains, n_draws, _) = own_people(fit, cohort), fit.chains.shape
+        raise DxtopicsError("An EM fit has no posterior draws. Fitted with method='nuts', or use compare(fits, test=).")
+    people, (n_chains, n_draws, _) = own_people(fit, cohort), fit.draws.chains.shape
     draws = max(_CELLS // len(people), _DEFAULT_DRAWS) if draws is None else draws
     check_counts(draws=(draws, 1))
     kept = np.linspace(0, n_draws - 1, min(math.ceil(draws / n_chains), n_draws)).round().astype(int)
@@ -69,13 +73,13 @@ def log_likelihood_group(fit: "Fit", cohort: Cohort | None, draws: int | None = 
     shards, weight = local_shards(people, fit.design), person_weights(people)
     values = np.empty((n_chains, len(kept), len(people)))
     for chain, draw in np.ndindex(values.shape[:2]):
-        tables = fit.layout.tables(fit.chains[chain, kept[draw]])
+        tables = fit.layout.tables(fit.draws.chains[chain, kept[draw]])
         values[chain, draw] = weight * person_log_likelihood(shards, fit.design, tables)
     coords = {"chain": np.arange(n_chains), "draw": kept, "person": people.people["person"].to_numpy(object)}
     return xr.Dataset({"histories": (("chain", "draw", "person"), values)}, {**coords, "weight": ("person", weight)})
 
 
-def leave_one_out(fit: "Fit", cohort: Cohort | None) -> LeftOut:
+def leave_one_out(fit: Fitted, cohort: Cohort | None) -> LeftOut:
     """From the fit's `log_likelihood` group if it has one, and otherwise from its people."""
     from arviz_stats.base.array import array_stats
 

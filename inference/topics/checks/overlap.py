@@ -1,17 +1,18 @@
 """Recognising people that a fit has already seen."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dxtopics.arrays import Flags, Ints
 from dxtopics.cohort import Cohort
 from dxtopics.models.topics.building import cohort_digest
 from dxtopics.models.topics.model import TopicModel
+from dxtopics.models.topics.people.at_risk import after_entry
 
 
-def seen_people(cohort: Cohort, digests: Collection[str | None], model: TopicModel | None) -> Any:
+def seen_people(cohort: Cohort, digests: Collection[str | None], model: TopicModel | None) -> Flags:
     """(person,): who is among the model's people. Without those, only a whole cohort is recognised, by its digest."""
     if cohort_digest(cohort) in digests:
         return np.ones(len(cohort), dtype=bool)
@@ -22,11 +23,10 @@ def seen_people(cohort: Cohort, digests: Collection[str | None], model: TopicMod
             trained = model.source.take(np.sort(rows[shared]))
             ours, theirs = (_new_diagnoses(each) for each in (cohort.take(shared), trained))
             if np.isin(ours, theirs).sum() > len(ours) / 2:
-                return shared
+                return np.asarray(shared)
     return np.zeros(len(cohort), dtype=bool)
 
 
-def _new_diagnoses(cohort: Cohort) -> Any:
-    rows = cohort.diagnoses
-    new = rows["age"].to_numpy() > cohort.people["entry_age"].to_numpy()[rows["person"].cat.codes.to_numpy()]
-    return pd.util.hash_pandas_object(rows.loc[new, ["person", "code", "age"]], index=False).to_numpy()
+def _new_diagnoses(cohort: Cohort) -> Ints:
+    rows = cohort.diagnoses.loc[after_entry(cohort), ["person", "code", "age"]]
+    return np.asarray(pd.util.hash_pandas_object(rows, index=False))

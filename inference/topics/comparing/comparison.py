@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import Groups
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
-from dxtopics.inference.topics.checks.leave_one_out import leave_one_out, pareto_limit, person_weights
+from dxtopics.inference.topics.checks.leave_one_out import leave_one_out, pareto_limit
 from dxtopics.inference.topics.checks.overlap import seen_people
-from dxtopics.inference.topics.fit import Fit, checked
+from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import fit
 from dxtopics.inference.topics.progress import progress_bar
+from dxtopics.inference.topics.results.fitted import checked
 from dxtopics.inference.topics.results.intervals import check_counts
 from dxtopics.models.topics.building import crude_base
 from dxtopics.models.topics.model import TopicModel
-from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.people.at_risk import person_weights
 
 
 def compare(fits: Mapping[Any, Fit], test: Cohort | None = None, *, cohort: Cohort | None = None) -> pd.DataFrame:
@@ -195,7 +197,7 @@ def choose_topics(
         warnings.filterwarnings("ignore", ".*outside the model's ages", DxtopicsWarning)
         for fold, (train, test) in enumerate(cohort.folds(folds, seed, groups), 1):
             trained, rows = TopicModel.from_design(train, model.design), persons.get_indexer(test.people["person"])
-            trained = trained.with_design(replace(model.design, base=crude_base(trained.shards, model.design)[1]))
+            trained = trained.with_design(replace(model.design, base=crude_base(trained.crude)))
             for count, score in scores.items():
                 result = fit(trained.with_topics(count), seed=seed, progress=False, **options)
                 score[rows] = result.log_likelihood(test)

@@ -8,18 +8,20 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.fit import Fit, checked
+from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
+from dxtopics.inference.topics.results.fitted import checked
 from dxtopics.inference.topics.results.intervals import check_counts, check_interval
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.histories import replicate
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
-from dxtopics.models.topics.people.shard import Shard, encode
-from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.people.encoding import encode
+from dxtopics.models.topics.people.shard import Shard
 
 _BAND_YEARS, _PAIRED_DISEASES = 5.0, 20
 
@@ -103,10 +105,10 @@ def predictive_checks(
     rng = np.random.default_rng(seed)
     if isinstance(source, Fit):
         cohort, kind = source.training_cohort(cohort), "mode" if source.method == "em" else "posterior"
-        draws = source.point_draws(replicates)
+        draws = source.draws.for_points(replicates)
     elif isinstance(source, TopicModel):
         cohort, kind = source.cohort if cohort is None else checked(cohort), "prior"
-        draws = rng.normal(size=(replicates, Layout(source.design).size))
+        draws = np.array([Layout(source.design).draw_prior(rng) for _ in range(replicates)])
     else:
         raise DxtopicsError(f"predictive_checks needs a fit or a TopicModel, not a {type(source).__name__}.")
     if len(cohort) > max_people:

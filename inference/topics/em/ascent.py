@@ -2,19 +2,27 @@
 
 from collections.abc import Callable, Sequence
 
+from dxtopics.arrays import Floats
 from dxtopics.inference.topics.em.checkpoint import Checkpoint
 from dxtopics.inference.topics.em.curvature import Curvature
 from dxtopics.inference.topics.em.scales import update_scales
 from dxtopics.inference.topics.em.steps import Acceleration, Point, climb, e_step, m_step
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
-from dxtopics.models.topics.priors import Floats
 
+# The steps between updates of the curvature and of the scales, and over which gains are compared.
 _WINDOW = 5
-_SCALE_ROUNDS = 8
+# The curvature changes quickly at first, so it is updated at each of this many steps.
+_EARLY_STEPS = 3
+# The scales are updated at most this often, and are frozen no sooner than this step.
+_SCALE_ROUNDS, _SETTLING_STEPS = 8, 20
+# A scale has settled when it moves by less than this much plus this share of itself.
+_SETTLED_MOVE, _SETTLED_SHARE = 0.02, 0.04
+# The share of a run whose gain is taken to remain. Plain steps close the gap only like 1/n, so for them it is half.
+_RECENT, _RECENT_IF_PLAIN = 0.2, 0.5
 
 
-def remaining_gain(trace: Sequence[float], recent: float = 0.2) -> float:
+def remaining_gain(trace: Sequence[float], recent: float = _RECENT) -> float:
     """How much higher the log posterior may yet go, if its gains keep shrinking as they lately have.
 
     Small steps alone are no proof: a crawl whose steps do not shrink has an unbounded remainder. Nor is a sudden
@@ -67,7 +75,7 @@ class Ascent:
         if point.counts is not None:
             self.curvature = Curvature(layout, point.counts)
         # The curvature changes slowly, and costs about as much as a pass over a small cohort.
-        with_counts = self.iterations < 3 or (self.iterations + 1) % _WINDOW == 0
+        with_counts = self.iterations < _EARLY_STEPS or (self.iterations + 1) % _WINDOW == 0
         reached = None
         if self.acceleration:
             reached = climb(self.shards, layout, point, self.acceleration.move(point, self.curvature), with_counts)
@@ -86,8 +94,7 @@ class Ascent:
 
     def converge(self, nats: float, max_iterations: int) -> None:
         """Step at fixed scales until less than `nats` remains to be gained."""
-        # Plain steps close the gap only like 1/n, so as much remains as the last half of the run gained.
-        recent = 0.2 if self.acceleration else 0.5
+        recent = _RECENT if self.acceleration else _RECENT_IF_PLAIN
         for _ in range(max_iterations):
             if not self.step() or remaining_gain(self.trace, recent) < nats:
                 self.converged = True
@@ -104,14 +111,18 @@ class Ascent:
             old, point = self.layout, self.counted()
             new = update_scales(old, point, names)
             ratio = old.scale / new.scale
-            self.state = new, point._replace(z=point.z * ratio, score=point.score / ratio)
+            z = point.z * ratio
+            self.state = new, Point(z, point.log_likelihood, point.score / ratio, point.counts, *new.log_prior(z))
             self.trace = [self.point.log_posterior]
             if self.acceleration:
                 self.acceleration.rescale(ratio)
-            small = (abs(new.scales[name] - old.scales[name]) < 0.02 + 0.04 * new.scales[name] for name in names)
-            is_last = all(small) and (settled or self.iterations >= 4 * _WINDOW)
+            small = (
+                abs(new.scales[name] - old.scales[name]) < _SETTLED_MOVE + _SETTLED_SHARE * new.scales[name]
+                for name in names
+            )
+            is_last = all(small) and (settled or self.iterations >= _SETTLING_STEPS)
             rounds = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1
-            memory = tuple(each[:2] for each in self.acceleration.steps) if self.acceleration else ()
+            memory = tuple((step, change) for step, change, _ in self.acceleration.steps) if self.acceleration else ()
             self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, memory)
 
     def counted(self) -> Point:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from dxtopics.arrays import Floats
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.parameters import Layout
-from dxtopics.models.topics.priors import FIXED_SCALES, Floats
+from dxtopics.models.topics.priors import FIXED_SCALES
 
 
 class Checkpoint(NamedTuple):

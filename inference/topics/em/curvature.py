@@ -1,12 +1,10 @@
 """The curvature behind the M-step: the prior's precision plus the information in the expected counts."""
 
-from typing import Any
-
 import numpy as np
 
-from dxtopics.models.topics.compiled.kernel import Counts
+from dxtopics.arrays import Floats
+from dxtopics.models.topics.compiled.sums import Counts
 from dxtopics.models.topics.parameters import Layout
-from dxtopics.models.topics.priors import Floats
 
 
 class Curvature:
@@ -58,16 +56,11 @@ class Curvature:
         baseline = (curves.T * counts.baseline_information.T[:, None]) @ curves
         self.baseline_inverse = np.linalg.inv(baseline + np.eye(n_shared + 1))
 
-        diagonal = {name: np.zeros(shape) for name, shape in layout.shapes.items()}
-        diagonal["stratum_effect"] += counts.stratum_expected
-        diagonal["topic_level"] += (expected * factor).sum(0)
-        diagonal["affinity"] += counts.evidence_information
-        diagonal["covariate_effect"] += counts.baseline_information.sum(0)
-        diagonal["carryover"] += counts.carryover_information
-        diagonal["evidence_weight"] += counts.evidence_information.sum(1)
-        # Longer timescales are nearer 1 at the typical lag, so they move more of the evidence.
-        diagonal["decay"] += counts.carryover_information.sum() * np.array([0.1, 0.2, 0.3])
-        self.diagonal = 1 + layout.scale**2 * layout.join(diagonal)
+        diagonal = _diagonal_information(counts, (expected * factor).sum(0))
+        if unknown := [name for name in layout.dims if name not in diagonal]:
+            raise NotImplementedError(f"The curvature has no information for the term {unknown[0]!r}.")
+        shaped = {name: np.broadcast_to(diagonal[name], shape) for name, shape in layout.shapes.items()}
+        self.diagonal = 1 + layout.scale**2 * layout.join(shaped)
 
     def solve(self, gradient: Floats) -> Floats:
         """The Newton step for a gradient."""
@@ -113,7 +106,22 @@ class Curvature:
         }
 
 
-def _weighted_products(left: Floats, right: Floats, weights: Floats) -> Any:
+def _diagonal_information(counts: Counts, topic_cases: Floats) -> dict[str, Floats | float]:
+    """Each term's information, entry by entry. It is 0 for the terms that `Curvature` puts in blocks."""
+    return {
+        **dict.fromkeys(("age_trend", "disease_age", "topic_age", "baseline", "baseline_age"), 0.0),
+        "stratum_effect": counts.stratum_expected,
+        "topic_level": topic_cases,
+        "affinity": counts.evidence_information,
+        "covariate_effect": counts.baseline_information.sum(0),
+        "carryover": counts.carryover_information,
+        "evidence_weight": counts.evidence_information.sum(1),
+        # Longer timescales are nearer 1 at the typical lag, so they move more of the evidence.
+        "decay": counts.carryover_information.sum() * np.array([0.1, 0.2, 0.3]),
+    }
+
+
+def _weighted_products(left: Floats, right: Floats, weights: Floats) -> Floats:
     """(n, i, j, k): Σ over ages of left[t,i] · right[t,j] · weights[n,t,k]."""
     products = (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
     return (products.T @ weights).reshape(len(weights), left.shape[1], right.shape[1], -1)

@@ -13,10 +13,10 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.model import TopicModel
-from dxtopics.models.topics.priors import Floats
 
 MAX_CELLS = 50_000_000
 

@@ -11,9 +11,10 @@ from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.inference.topics.em.checkpoint import Checkpoint
 from dxtopics.inference.topics.em.start import Starts, continued_start
-from dxtopics.inference.topics.fit import Fit, assemble
 from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.results.alignment import agreement
+from dxtopics.inference.topics.results.assembly import assemble
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
@@ -41,21 +42,21 @@ def fit_em(
     max_iterations: int = 1000,
     restarts: int | None = None,
     accelerate: bool = True,
-    start: Fit | None = None,
+    start: Fitted | None = None,
     client: Any = None,
     progress: bool | None = None,
-) -> Fit:
+) -> Fitted:
     """The posterior mode. See `fit` for the options."""
     if not tolerance > 0 or max_iterations < 1 or (restarts or 0) < 0:
         raise DxtopicsError("tolerance and max_iterations must be positive, and restarts cannot be negative.")
-    if start is not None and not isinstance(start, Fit):
+    if start is not None and not isinstance(start, Fitted):
         raise DxtopicsError(f"start= takes an earlier fit, not a {type(start).__name__}.")
     if restarts is None:
         cheap = 1 < model.design.n_topics < _CHEAP_PASS / model.crude.observed.sum()
         restarts = (
             _DEFAULT_RESTARTS if cheap and accelerate and (start is None or _was_interrupted(start, model)) else 0
         )
-    settings = _Settings(tolerance * max(model.crude.cases.sum(), 1), max_iterations, accelerate)
+    settings = _Settings(tolerance * max(int(model.crude.cases.sum()), 1), max_iterations, accelerate)
     with progress_bar(progress) as advance:
         search = _Search(model if client is None else model.on(client), settings, advance)
         try:
@@ -70,7 +71,7 @@ def fit_em(
     return result
 
 
-def _was_interrupted(earlier: Fit, model: TopicModel) -> bool:
+def _was_interrupted(earlier: Fitted, model: TopicModel) -> bool:
     """Whether it is an interrupted fit to the model's own people."""
     attrs = earlier.idata.attrs
     return bool(attrs.get("interrupted") and attrs["cohort_digest"] == model.survey.digest)
@@ -91,7 +92,7 @@ class _Search:
         self.thinning = min(ratio, max(10, ratio // 10)) if ratio >= 3 else 1
         self.stage, self.scales_frozen, self.interrupted = "", False, False
 
-    def run(self, seed: int, restarts: int, start: Fit | None) -> None:
+    def run(self, seed: int, restarts: int, start: Fitted | None) -> None:
         model, (nats, max_iterations, _) = self.model, self.settings
         layout = Layout(replace(model.design, priors=model.design.priors.fixed()))
         learned, starts = model.design.priors.learned, Starts(model.shards, layout.design, seed)
@@ -112,7 +113,7 @@ class _Search:
             self.stage = f"restart {number + 1} of {restarts}"
             ascent.converge(nats, max_iterations)
 
-    def _continue(self, earlier: Fit, learned: tuple[str, ...]) -> Ascent:
+    def _continue(self, earlier: Fitted, learned: tuple[str, ...]) -> Ascent:
         origin = Checkpoint(*continued_start(self.model, earlier))
         if "checkpoint" in earlier.idata and _was_interrupted(earlier, self.model):
             group = earlier.idata["checkpoint"].to_dataset()
@@ -143,7 +144,7 @@ class _Search:
             return ascent
         return self._begin(self.model.shards, origin)
 
-    def result(self, seed: int, tolerance: float) -> Fit:
+    def result(self, seed: int, tolerance: float) -> Fitted:
         whole = [ascent for ascent in self.ascents if ascent.shards is self.model.shards] or self.ascents
         best = max(whole, key=lambda ascent: ascent.point.log_posterior)
         cases = [ascent.counted().counts.cases.sum(1).T for ascent in whole]  # type: ignore[union-attr]

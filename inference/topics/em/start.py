@@ -2,19 +2,29 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
+from dxtopics.arrays import Floats, Ints
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.people.shard import Shard
-from dxtopics.models.topics.priors import Floats
+
+# This share of the mean degree is added to each code's, or a few rare codes would make clusters of their own.
+_DEGREE_FLOOR = 0.25
+_K_MEANS_ROUNDS = 15
+# The spectrum shows a cluster for every topic if its last gap is this many times the one before.
+_CLEAR_GAP = 2
+# ψ starts this much higher in a code's own cluster, with this much noise in the first start and in later ones.
+_OWN_AFFINITY, _FIRST_NOISE, _LATER_NOISE = 3.0, 0.05, 0.5
+_CARRYOVER = -2.0
+# On the log scale, a quiet topic starts this much less potent and more common.
+_QUIETNESS = 1.0
 
 
 def pair_counts(shard: Shard, design: Design) -> tuple[Floats, Floats]:
@@ -34,7 +44,7 @@ def embed(observed: Floats, expected: Floats, size: int) -> tuple[Floats, Floats
     excess = np.maximum(observed - expected, 0) / np.sqrt(expected + 1)
     np.fill_diagonal(excess, 0)
     degree = excess.sum(1)
-    scaling = 1 / np.sqrt(degree + 0.25 * degree.mean() + 1e-12)
+    scaling = 1 / np.sqrt(degree + _DEGREE_FLOOR * degree.mean() + 1e-12)
     count = min(size, len(excess))
     values, vectors = linalg.eigh(
         excess * scaling * scaling[:, None], subset_by_index=[len(excess) - count, len(excess) - 1]
@@ -42,16 +52,16 @@ def embed(observed: Floats, expected: Floats, size: int) -> tuple[Floats, Floats
     return values[::-1], vectors[:, ::-1]
 
 
-def cluster(vectors: Floats, rng: np.random.Generator | None) -> Any:
+def cluster(vectors: Floats, rng: np.random.Generator | None) -> Ints:
     """Each code's cluster, by k-means on the unit sphere from codes that point in the most different directions."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     jitter = 1 if rng is None else rng.lognormal(0, 1, lengths.shape)
     pivots = linalg.qr((vectors * jitter).T, pivoting=True, mode="r")[1][: vectors.shape[1]]
     centres = vectors[pivots]
-    for _ in range(15):
+    for _ in range(_K_MEANS_ROUNDS):
         labels = (vectors @ (centres / (np.linalg.norm(centres, axis=1, keepdims=True) + 1e-12)).T).argmax(1)
         centres = np.eye(len(pivots))[labels].T @ vectors
-    return labels
+    return np.asarray(labels)
 
 
 class Starts:
@@ -75,19 +85,19 @@ class Starts:
             strengths, vectors = self.spectrum
             gaps = -np.diff(strengths, append=strengths[-1])
             # One topic stays quiet, for the years when nothing happens, unless the data show a cluster for each.
-            n_clusters = n_topics if gaps[n_topics - 1] > 2 * gaps[n_topics - 2] else n_topics - 1
+            n_clusters = n_topics if gaps[n_topics - 1] > _CLEAR_GAP * gaps[n_topics - 2] else n_topics - 1
             member = np.eye(n_topics)[cluster(vectors[:, :n_clusters], None if first else self.rng)]
-            values["affinity"][:] = 3 * (member - 1 / n_topics) + self.rng.normal(
-                0, 0.05 if first else 0.5, member.shape
+            values["affinity"][:] = _OWN_AFFINITY * (member - 1 / n_topics) + self.rng.normal(
+                0, _FIRST_NOISE if first else _LATER_NOISE, member.shape
             )
             values["topic_level"][:] = -np.log(np.exp(values["affinity"]).mean())
-            values["carryover"][:] = -2
-            values["topic_level"][n_clusters:] -= 1
-            values["baseline"][n_clusters:] = 1
+            values["carryover"][:] = _CARRYOVER
+            values["topic_level"][n_clusters:] -= _QUIETNESS
+            values["baseline"][n_clusters:] = _QUIETNESS
         return layout.standardise(values)
 
 
-def continued_start(model: TopicModel, earlier: Fit) -> tuple[Layout, Floats]:
+def continued_start(model: TopicModel, earlier: Fitted) -> tuple[Layout, Floats]:
     """An earlier fit's parameters under this model, with the scales that the earlier fit learned."""
     design, before = model.design, earlier.design
     for dim, labels in design.coords.items():
@@ -98,4 +108,4 @@ def continued_start(model: TopicModel, earlier: Fit) -> tuple[Layout, Floats]:
             )
     scales = {name: getattr(before.priors, name) for name in design.priors.learned}
     layout = Layout(replace(design, priors=replace(design.priors, **scales)))
-    return layout, layout.standardise(earlier.layout.values(earlier.centre))
+    return layout, layout.standardise(earlier.layout.values(earlier.draws.centre))

@@ -1,17 +1,16 @@
 """One E-step and one M-step, and the quasi-Newton acceleration that is built from them."""
 
-import math
 from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
+from dxtopics.arrays import Floats
 from dxtopics.inference.topics.em.curvature import Curvature
-from dxtopics.models.topics.compiled.kernel import Counts
+from dxtopics.models.topics.compiled.sums import Counts
 from dxtopics.models.topics.likelihood import sums
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
-from dxtopics.models.topics.priors import Floats
 
 _LONGEST_MOVE = 3.0  # on the logit scale, where a quadratic model of the posterior has stopped meaning much
 _MEMORY = 10
@@ -24,14 +23,16 @@ class Point(NamedTuple):
     log_likelihood: float
     score: Floats  # the gradient of the log-likelihood
     counts: Counts | None
+    log_prior: float
+    prior_gradient: Floats
 
     @property
     def log_posterior(self) -> float:
-        return self.log_likelihood - 0.5 * (float(self.z @ self.z) + len(self.z) * math.log(2 * math.pi))
+        return self.log_likelihood + self.log_prior
 
     @property
     def gradient(self) -> Floats:
-        return self.score - self.z
+        return self.score + self.prior_gradient
 
 
 def e_step(shards: Parts, layout: Layout, z: Floats, with_counts: bool = True) -> Point:
@@ -41,7 +42,7 @@ def e_step(shards: Parts, layout: Layout, z: Floats, with_counts: bool = True) -
     for Θ they are E[u] − Θ. Both are also the gradient of the log-likelihood.
     """
     found = sums(shards, layout.design, layout.tables(z), with_counts)
-    return Point(z, found.log_likelihood, layout.gradient(found.gradient), found.counts)
+    return Point(z, found.log_likelihood, layout.gradient(found.gradient), found.counts, *layout.log_prior(z))
 
 
 def m_step(point: Point, curvature: Curvature) -> Floats:

@@ -1,21 +1,21 @@
 """The normal approximation for a large model: one block of the Hessian for each disease."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.inference.topics.laplace.gaussians import information_rows, inverse_root
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.intervals import MAX_CELLS
-from dxtopics.models.topics.parameters import Layout, Tables
+from dxtopics.models.topics.compiled.tables import Tables
+from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.people.shard import Shard
-from dxtopics.models.topics.priors import Floats
 
 
-def block_information(shards: Parts, layout: Layout, z: Floats, shown_ages: Any) -> xr.Dataset:
+def block_information(shards: Parts, layout: Layout, z: Floats, shown_ages: Flags) -> xr.Dataset:
     """The sums over people that `BlockRoot` needs. None is by both disease and age, so they are safe to save."""
     design, tables = layout.design, layout.tables(z)
     counts = quantities.expected_counts(shards, design, tables)
@@ -80,6 +80,9 @@ class BlockRoot:
             remainder += block[n_own:, n_own:] - explained.T @ explained
         self.shared_root = inverse_root(remainder)
         self.rest, self.rest_root = _activation_root(layout, sums)
+        placed = np.concatenate([self.own.ravel(), self.shared, self.rest])
+        if unknown := [name for name, at in layout.positions.items() if not np.isin(at, placed).all()]:
+            raise NotImplementedError(f"The blocks have no place for the term {unknown[0]!r}.")
 
     def colour(self, white: Floats) -> Floats:
         columns = np.pad(white.reshape(len(white), -1), ((0, 1), (0, 0)))
@@ -104,12 +107,12 @@ def blocks_fit_in_memory(layout: Layout) -> bool:
     return bool(n_codes * n_own**2 <= MAX_CELLS)
 
 
-def _for_codes(values: Any, n_codes: int, fill: int = 0) -> Any:
+def _for_codes[T: np.generic](values: NDArray[T], n_codes: int, fill: int = 0) -> NDArray[T]:
     """An array by disease, lengthened with rows for the history-only codes."""
     return np.concatenate([values, np.full((n_codes - len(values), *values.shape[1:]), fill)])
 
 
-def _block_positions(layout: Layout) -> tuple[Any, Any]:
+def _block_positions(layout: Layout) -> tuple[Ints, Ints]:
     """Where in z each code's own terms are, and the shared ones. Terms that a code lacks lie past the end."""
     at, n_codes = layout.positions, len(layout.design.codes)
     shape = at["topic_age"].reshape(len(at["topic_age"]), -1)
@@ -140,7 +143,8 @@ class DiseaseInformation:
         self.products = (self.by_topic[:, :, None] * self.by_topic[:, None]).reshape(design.grid.count, -1).T
         at = n_curve + np.arange(n_by_topic * n_topics).reshape(n_by_topic, n_topics)
         self.same_topic = np.repeat(at, n_by_topic, axis=0), np.tile(at, (n_by_topic, 1))
-        # The evidence weight comes next, and does not move β. Nor does the carry-over, which borrows its zeros.
+        # `like` gives each term the row of an own term that moves β in the same way. Neither the evidence weight nor
+        # the carry-over moves β at all, so the carry-over takes the evidence weight's row, which is zero.
         weight = n_curve + at.size
         self.n_own = weight + 1 + layout.shapes["stratum_effect"][0]
         self.hazards, self.strata = slice(weight), slice(weight + 1, self.n_own)
@@ -172,7 +176,7 @@ class DiseaseInformation:
         return block
 
 
-def _activation_root(layout: Layout, sums: dict[str, Floats]) -> tuple[Any, Any]:
+def _activation_root(layout: Layout, sums: dict[str, Floats]) -> tuple[Ints, sparse.csr_array]:
     """The positions of the parameters that only Θ uses, and their root: a block for each topic, and one for decay."""
     design, scales, at = layout.design, layout.scales, layout.positions
     curves = np.column_stack(

@@ -9,12 +9,15 @@ from typing import Protocol
 import numpy as np
 from scipy import linalg
 
+from dxtopics.arrays import Floats
 from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
-from dxtopics.models.topics.priors import Floats
 
+# The step in z of a difference of gradients.
 _NUDGE = 1e-6
+# `mean_shift` moves at most this many standard deviations at once, and takes the share gain / (step + delay) of a move.
+_LONGEST_SHIFT, _SHIFT_GAIN, _SHIFT_DELAY = 2.0, 1.5, 3
 
 
 class Root(Protocol):
@@ -47,7 +50,8 @@ def mean_shift(shards: Parts, layout: Layout, mode: Floats, root: Root, rng: np.
     for step in range(steps):
         offset = root.colour(rng.standard_normal(layout.size))
         pair = (e_step(shards, layout, mode + shift + sign * offset, with_counts=False).gradient for sign in (1, -1))
-        shift += root.colour(root.pull_back(np.mean(list(pair), axis=0)).clip(-2, 2)) * 1.5 / (step + 3)
+        move = root.pull_back(np.mean(list(pair), axis=0)).clip(-_LONGEST_SHIFT, _LONGEST_SHIFT)
+        shift += root.colour(move) * _SHIFT_GAIN / (step + _SHIFT_DELAY)
     return shift
 
 

@@ -1,11 +1,9 @@
 """Topics are exchangeable, so two sets of them must be matched before they are compared."""
 
-from typing import Any
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from dxtopics.models.topics.priors import Floats
+from dxtopics.arrays import Floats, Ints
 
 
 def similarity(cases: Floats, other: Floats) -> Floats:
@@ -14,9 +12,9 @@ def similarity(cases: Floats, other: Floats) -> Floats:
     return np.asarray(left @ right.T)
 
 
-def best_order(reference: Floats, cases: Floats) -> Any:
+def best_order(reference: Floats, cases: Floats) -> Ints:
     """The order of the topics in `cases` (topic, disease) that shares the most cases with `reference`."""
-    return linear_sum_assignment(np.sqrt(reference) @ np.sqrt(cases).T, maximize=True)[1]
+    return np.asarray(linear_sum_assignment(np.sqrt(reference) @ np.sqrt(cases).T, maximize=True)[1])
 
 
 def agreement(reference: Floats, cases: Floats) -> float:

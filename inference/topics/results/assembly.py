@@ -8,14 +8,17 @@ import xarray as xr
 from scipy.special import expit
 
 from dxtopics import __version__
+from dxtopics.arrays import Floats
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.alignment import best_order
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import labelled
-from dxtopics.models.topics.age_and_sex import SEX_LEVELS, baseline_hazards
-from dxtopics.models.topics.compiled.kernel import Counts
+from dxtopics.models.topics.age_and_sex import baseline_hazards
+from dxtopics.models.topics.compiled.sums import Counts
+from dxtopics.models.topics.hazards import logit_hazards, sex_contrasts
 from dxtopics.models.topics.model import TopicModel
-from dxtopics.models.topics.parameters import DIMS, Layout, logit_hazards
-from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.at_risk import SEX_LEVELS
 
 # A mean over fewer people than this says too much about each of them to be saved.
 FEWEST_PEOPLE = 5
@@ -40,7 +43,7 @@ def _aligned_draws(model: TopicModel, draws: Floats, labels_of: Floats | None) -
         yield z, counts
 
 
-def describe_draws(
+def assemble(
     model: TopicModel,
     chains: Floats,
     *,
@@ -49,15 +52,15 @@ def describe_draws(
     groups: Mapping[str, xr.Dataset],
     labels_of: Floats | None = None,
     **attrs: Any,
-) -> xr.DataTree:
-    """The tree for draws of z (chain, draw, parameter). Topics keep their order unless `labels_of` gives a point z."""
+) -> Fitted:
+    """The fit for draws of z (chain, draw, parameter). Topics keep their order unless `labels_of` gives a point z."""
     design, layout = model.design, Layout(model.design)
     reference = quantities.reference_bins(model.crude.observed)
     hidden = np.where(model.crude.observed < FEWEST_PEOPLE, np.nan, 1)[:, None]
     found: dict[str, list[Floats]] = {"loadings": [], "population_activation": [], "hazard": [], "covariate_effect": []}
     time = np.zeros((2, design.grid.count, design.n_topics))
     # A hazard stands midway between the sexes, except that only its own sex identifies a single-sex disease's.
-    own_sex = np.array([{"female": -0.5, "male": 0.5}.get(sex, 0) for sex in design.single_sex[: len(design.diseases)]])
+    own_sex = sex_contrasts(design, design.single_sex[: len(design.diseases)])
     aligned = []
     for z, counts in _aligned_draws(model, chains.reshape(-1, layout.size), labels_of):
         tables = layout.tables(z)
@@ -65,8 +68,7 @@ def describe_draws(
         time += counts.prior, counts.posterior
         found["loadings"].append(quantities.loadings(counts))
         found["population_activation"].append((quantities.mean_activation(counts.prior) * hidden)[reference])
-        offset = own_sex * tables.stratum[0] if quantities.has_sex(design) else np.zeros(len(own_sex))
-        found["hazard"].append(expit(logit_hazards(design, tables)[:, reference].transpose(2, 0, 1) + offset[:, None]))
+        found["hazard"].append(expit(logit_hazards(design, tables, own_sex, reference).transpose(2, 0, 1)))
         found["covariate_effect"].append(tables.covariate - tables.covariate.mean(1, keepdims=True))
 
     n_chains, n_draws = chains.shape[:2]
@@ -100,12 +102,12 @@ def describe_draws(
         "person_time": ("topic", time[1].sum(0) / time[1].sum()),
         "theta": (("age", "topic"), theta),
         "expected_u": (("age", "topic"), expected_u),
-        "age_and_sex_hazard": (("sex", "disease", "age"), baseline_hazards(model.shards, design)),
+        "age_and_sex_hazard": (("sex", "disease", "age"), baseline_hazards(model.crude, design)),
     }
     tree = xr.DataTree.from_dict(
         {
             "posterior": by_draw(identified, identified_dims),
-            "parameters": by_draw(layout.values(np.reshape(aligned, chains.shape)), DIMS),
+            "parameters": by_draw(layout.values(np.reshape(aligned, chains.shape)), layout.dims),
             "aggregates": xr.Dataset(aggregates, {dim: coords[dim] for dim in ("sex", "disease", "age", "topic")}),
             **groups,
         }
@@ -119,4 +121,4 @@ def describe_draws(
         "dxtopics_version": __version__,
         **attrs,
     }
-    return tree
+    return Fitted(design, tree, model)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.priors import Floats
 
 BOUNDS = ["estimate", "lower", "upper"]
 # How many draws stand behind an estimate or its interval.

@@ -3,17 +3,17 @@
 The offsets a, ψ, m and c are separated only by their priors. β, Θ, loadings and contrasts of γ are not.
 """
 
-from typing import Any
-
 import numpy as np
 
-from dxtopics.models.topics.age_and_sex import possible_by_sex
-from dxtopics.models.topics.compiled.kernel import Counts
+from dxtopics.arrays import Floats, Ints
+from dxtopics.cohort.cohort import SEXES
+from dxtopics.models.topics.compiled.sums import Counts
+from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.hazards import logit_hazards, sex_contrasts
 from dxtopics.models.topics.likelihood import sums
-from dxtopics.models.topics.parameters import Tables, logit_hazards
+from dxtopics.models.topics.people.at_risk import possible_by_sex
 from dxtopics.models.topics.people.parts import Parts
-from dxtopics.models.topics.priors import Floats
 
 
 def expected_counts(shards: Parts, design: Design, tables: Tables) -> Counts:
@@ -34,20 +34,22 @@ def mean_activation(total: Floats) -> Floats:
     return np.asarray(total / np.where(people > 0, people, np.nan))
 
 
-def has_sex(design: Design) -> bool:
-    return bool(design.strata) and design.strata[0].name == "sex"
-
-
 def hazards(design: Design, tables: Tables) -> Floats:
     """β: (topic, disease, age), then sex if the model has it. Other strata stand at their average."""
-    odds = np.exp(logit_hazards(design, tables)).transpose(2, 0, 1)
-    if has_sex(design):
-        ratios = np.exp(design.strata[0].contrasts[:2] * tables.stratum[0]) * possible_by_sex(design)[:2]
-        odds = np.moveaxis(ratios[:, None, :, None] * np.ascontiguousarray(odds), 0, -1)
-    return np.asarray(odds / (1 + odds))
+
+    def of(sex: str) -> Floats:
+        # NumPy vectorises exp, and SciPy does not vectorise expit.
+        odds = np.exp(logit_hazards(design, tables, sex_contrasts(design, [sex])[0]))
+        return np.asarray(odds / (1 + odds)).transpose(2, 0, 1)
+
+    if not design.has_sex:
+        return of("")
+    return np.stack(
+        [of(sex) * possible[:, None] for sex, possible in zip(SEXES, possible_by_sex(design), strict=False)], -1
+    )
 
 
-def reference_bins(observed: Any) -> Any:
+def reference_bins(observed: Ints) -> Ints:
     """The bins at the quartiles of follow-up, where the data say most about hazards."""
     return np.unique(np.searchsorted(np.cumsum(observed), np.array([0.25, 0.5, 0.75]) * observed.sum()))
 
@@ -58,6 +60,6 @@ def excess_cases(cases: Floats) -> Floats:
     return np.asarray(cases * (np.log((cases + 1e-300) / (alike + 1e-300)) + 1e-9))
 
 
-def leading_diseases(cases: Floats) -> Any:
+def leading_diseases(cases: Floats) -> Ints:
     """(topic, rank): each topic's diseases, those first that it gives both many cases and more than their share."""
     return np.argsort(-excess_cases(cases), axis=1, kind="stable")

@@ -1,21 +1,21 @@
 """The saved form of a fit: one self-describing NetCDF file, with no pickle and no people."""
 
+import io
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, fields
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.files import replaced_atomically
+from dxtopics.files import note_input, real, replaced_atomically
+from dxtopics.inference.topics.results.upgrades import UPGRADES, Settings
 from dxtopics.models.topics.design import AgeGrid, Column, Design
-from dxtopics.models.topics.parameters import DIMS
 from dxtopics.models.topics.priors import Priors
 
-FORMAT, FORMAT_VERSION = "dxtopics fit", 1
+FORMAT, FORMAT_VERSION = "dxtopics fit", 2
 _REQUIRED = ("posterior", "parameters", "aggregates")
 # Any other group, such as one that a user added, may describe people.
 _SAVED = (*_REQUIRED, "em", "checkpoint", "advi", "sample_stats", "laplace", "hyperparameters")
@@ -30,15 +30,18 @@ def write_tree(path: str | os.PathLike[str], design: Design, idata: xr.DataTree,
         groups["log_likelihood"] = idata["log_likelihood"].to_dataset()
     tree = xr.DataTree.from_dict({**groups, "design": _describe(design)})
     tree.attrs = {**idata.attrs, "format": FORMAT, "format_version": FORMAT_VERSION}
-    with replaced_atomically(path) as temporary:
-        tree.to_netcdf(temporary, engine="h5netcdf")
+    with replaced_atomically(path, "fit", private=with_log_likelihood) as draft:
+        # HDF5 crashes the process if a write fails, as on a full disk, so it writes to memory.
+        content = io.BytesIO()
+        tree.to_netcdf(content, engine="h5netcdf")
+        draft.write_bytes(content.getvalue())
 
 
 def read_tree(path: str | os.PathLike[str]) -> tuple[Design, xr.DataTree]:
-    if not Path(path).is_file():
+    if not real(path).is_file():
         raise DxtopicsError(f"There is no file {path}.")
     try:
-        with xr.open_datatree(path, engine="h5netcdf") as opened:
+        with xr.open_datatree(note_input(path, remade_by="fit"), engine="h5netcdf") as opened:
             tree = opened.load()
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise DxtopicsError(
@@ -51,10 +54,18 @@ def read_tree(path: str | os.PathLike[str]) -> tuple[Design, xr.DataTree]:
             f"{path} has format version {version}, from a newer dxtopics; this one reads up to {FORMAT_VERSION}. "
             "Upgrade dxtopics."
         )
-    missing = [name for name in (*_REQUIRED, "design") if name not in tree]
-    if missing := missing or [name for name in DIMS if name not in tree["parameters"]]:
+    _require(path, tree, (*_REQUIRED, "design"))
+    settings = json.loads(tree["design"].attrs["settings"])
+    for step in range(version, FORMAT_VERSION):
+        UPGRADES[step](settings, tree)
+    design = _restore(settings, tree["design"].to_dataset())
+    _require(path, tree["parameters"], design.terms)
+    return design, tree.drop_nodes("design")
+
+
+def _require(path: str | os.PathLike[str], node: xr.DataTree, names: Iterable[str]) -> None:
+    if missing := [name for name in names if name not in node]:
         raise DxtopicsError(f"{path} is incomplete: it lacks {', '.join(missing)}. Save the fit again.")
-    return _restore(tree["design"].to_dataset()), tree.drop_nodes("design")
 
 
 def _describe(design: Design) -> xr.Dataset:
@@ -66,8 +77,7 @@ def _describe(design: Design) -> xr.Dataset:
     )
 
 
-def _restore(saved: xr.Dataset) -> Design:
-    settings: dict[str, Any] = json.loads(saved.attrs["settings"])
+def _restore(settings: Settings, saved: xr.Dataset) -> Design:
     settings |= {name: np.ascontiguousarray(saved[name]) for name in _ARRAYS}
     settings |= {"grid": AgeGrid(**settings["grid"]), "priors": Priors(**settings["priors"])}
     for name in ("strata", "covariates"):

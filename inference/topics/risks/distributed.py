@@ -4,27 +4,26 @@ import os
 from collections.abc import Iterator
 from itertools import batched
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.partitions import Partition, PartitionedCohort
 from dxtopics.cohort.writing import write_table
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import filled_atomically
+from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.inference.topics.risks.risk_tables import risk_table
 from dxtopics.models.topics.people.dask_parts import hold
 from dxtopics.models.topics.people.landmark import AtAge, landmark_ages, people_of
-from dxtopics.models.topics.priors import Floats
-
-if TYPE_CHECKING:
-    from dxtopics.inference.topics.risks.prediction import Predictor
 
 _PEOPLE_A_TASK, _TASKS_AT_ONCE = 2000, 128
 
 
-def arrays_on(client: Any, predictor: "Predictor", cohort: Cohort, at_age: AtAge) -> Iterator[xr.DataArray]:
+def arrays_on(client: Any, predictor: Predictor, cohort: Cohort, at_age: AtAge) -> Iterator[xr.DataArray]:
     """`predictor.arrays`, computed by the client's workers."""
     ages = landmark_ages(people_of(cohort), at_age)
     runs = np.array_split(np.arange(len(cohort)), len(cohort) // _PEOPLE_A_TASK + 1)
@@ -32,23 +31,20 @@ def arrays_on(client: Any, predictor: "Predictor", cohort: Cohort, at_age: AtAge
         yield from hold([(cohort.take(rows), ages[rows]) for rows in some], client).results(_predict, predictor)
 
 
-def _predict(part: tuple[Cohort, Floats], predictor: "Predictor") -> xr.DataArray:
+def _predict(part: tuple[Cohort, Floats], predictor: Predictor) -> xr.DataArray:
     return xr.concat(list(predictor.arrays(*part, mapper=map)), "person")
 
 
 def write_partitions(
-    folder: str | os.PathLike[str], client: Any, predictor: "Predictor", cohort: PartitionedCohort, at_age: AtAge
+    folder: str | os.PathLike[str], client: Any, predictor: Predictor, cohort: PartitionedCohort, at_age: AtAge
 ) -> None:
     """Write one Parquet file of risks for each partition, from wherever that partition is read."""
-    folder = Path(folder).resolve()
-    if folder.is_file() or any(folder.glob("*")):
-        raise DxtopicsError(f"Risks for partitions go into a new or empty folder, and {folder} is not one.")
     if isinstance(at_age, list | tuple | np.ndarray):
         raise DxtopicsError("For partitions, at_age must be one age, a column's name, or a mapping from person to age.")
-    folder.mkdir(exist_ok=True)
-    hold(enumerate(cohort.partitions), client or cohort.client).sum(_write, predictor, at_age, folder)
+    with filled_atomically(folder, private=True) as draft:
+        hold(enumerate(cohort.partitions), client or cohort.client).sum(_write, predictor, at_age, draft)
 
 
-def _write(numbered: tuple[int, Partition], predictor: "Predictor", at_age: AtAge, folder: Path) -> None:
+def _write(numbered: tuple[int, Partition], predictor: Predictor, at_age: AtAge, folder: Path) -> None:
     number, partition = numbered
     write_table(map(risk_table, predictor.arrays(partition.read(), at_age, map)), folder / f"part-{number}.parquet")

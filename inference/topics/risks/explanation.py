@@ -1,19 +1,19 @@
 """Which of one person's earlier diagnoses raised a risk."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import mean_of, with_bounds
-from dxtopics.inference.topics.risks.prediction import PATHS, Predictor
+from dxtopics.inference.topics.risks.prediction import predict
+from dxtopics.inference.topics.risks.predictor import PATHS, Predictor
 from dxtopics.models.topics.people import landmark
-from dxtopics.models.topics.people.landmark import SAME_AGE, AtAge, Endpoints
-
-if TYPE_CHECKING:
-    from dxtopics.inference.topics.fit import Fit
+from dxtopics.models.topics.people.at_risk import SAME_AGE, under_observation
+from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
 WHOLE_HISTORY = "(all of them)"
 
@@ -23,7 +23,7 @@ def one_person(cohort: Cohort, person: Any, at_age: AtAge) -> tuple[Cohort, floa
     ages = landmark.landmark_ages(landmark.people_of(cohort), at_age)
     alone = cohort.select([person])
     age, row = ages[(cohort.people["person"] == alone.people["person"][0]).to_numpy()], alone.people.iloc[0]
-    if not landmark.under_observation(alone.people, age)[0]:
+    if not under_observation(alone.people, age)[0]:
         raise DxtopicsError(
             f"That person is not alive and under observation at age {age[0]:.4g}. Choose an at_age within their "
             f"follow-up, {row['entry_age']:.4g} to {row['exit_age']:.4g}, and before any death."
@@ -32,7 +32,7 @@ def one_person(cohort: Cohort, person: Any, at_age: AtAge) -> tuple[Cohort, floa
 
 
 def explain(
-    fit: "Fit",
+    fit: Fitted,
     cohort: Cohort,
     person: Any,
     disease: str,
@@ -68,7 +68,7 @@ def explain(
     )
     if len(predictor.horizons) > 1:
         raise DxtopicsError("explain takes one horizon at a time.")
-    own = fit.predict(alone, age, horizon, endpoints=endpoints, washout=washout, paths=1).sel(disease=predictor.names)
+    own = predict(fit, alone, age, horizon, endpoints=endpoints, washout=washout, paths=1).sel(disease=predictor.names)
     if not own.item() > 0:
         raise DxtopicsError(
             f"That person is not at risk of {disease!r} at age {age:.4g}: they already have it, it is a disease of "

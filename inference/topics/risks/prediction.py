@@ -3,219 +3,34 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import batched
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.partitions import PartitionedCohort
 from dxtopics.cohort.writing import table_format, write_table
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import (
-    BOUNDS,
-    CELLS_AT_ONCE,
     MAX_CELLS,
-    check_interval,
-    labelled,
-    mean_of,
-    with_bounds,
 )
 from dxtopics.inference.topics.risks.distributed import arrays_on, write_partitions
+from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.inference.topics.risks.risk_tables import risk_table
-from dxtopics.models.topics.age_and_sex import possible_by_sex
-from dxtopics.models.topics.compiled.paths import Outcomes, path_risks
-from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people import landmark
-from dxtopics.models.topics.people.landmark import SAME_AGE, AtAge, Endpoints, Onsets
-from dxtopics.models.topics.people.parts import in_threads, thread_count
-from dxtopics.models.topics.people.shard import Shard
-from dxtopics.models.topics.priors import Floats
-
-if TYPE_CHECKING:
-    from dxtopics.inference.topics.fit import Fit
-
-PATHS, MAX_PATHS = 1024, 10_000_000
-# One run's paths stay in the processor's cache, and are enough for its ratios to have no bias to speak of.
-_FEWEST_PATHS, _MOST_PATHS = 32, 4096
-_PEOPLE_AT_ONCE, _RISKS_AT_ONCE = 1024, 1_000_000
-
-type Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
-
-
-@dataclass(frozen=True, eq=False)
-class Predictor:
-    """A question about risks, with all that is needed to answer it for any people. It pickles, and holds no people.
-
-    Attributes:
-        names: The outcomes: diseases, then endpoints.
-        draws: (draw, parameter) values of z over which the estimate is a mean.
-        interval_draws: The same for the bounds, or None.
-        death_competes: False gives net risks, as if nobody died.
-    """
-
-    design: Design
-    names: list[str]
-    outcomes: Outcomes
-    horizons: Floats
-    washout: float
-    paths: int
-    seed: int
-    draws: Floats
-    interval: float | None
-    interval_draws: Floats | None
-    death_competes: bool
-
-    @classmethod
-    def of(
-        cls,
-        fit: "Fit",
-        horizon: ArrayLike,
-        *,
-        diseases: Iterable[str] | str | None = None,
-        endpoints: Endpoints | None = None,
-        washout: float = 0.0,
-        interval: float | None = None,
-        paths: int | None = None,
-        seed: int = 0,
-        death_competes: bool = True,
-    ) -> "Predictor":
-        """Check the options of `Fit.predict`."""
-        check_interval(interval)
-        # Narrow bins make each diagnosis count for more, and each path noisier.
-        paths = round(PATHS / math.sqrt(min(fit.design.grid.width, 1))) if paths is None else paths
-        if not isinstance(washout, Real) or not 0 <= washout < math.inf:
-            raise DxtopicsError(f"washout must be zero or a positive number of years, not {washout!r}.")
-        if not isinstance(paths, Integral) or not 1 <= paths <= MAX_PATHS:
-            raise DxtopicsError(f"paths must be a whole number from 1 to {MAX_PATHS:,}, not {paths!r}.")
-        if not isinstance(seed, Integral) or seed < 0:
-            raise DxtopicsError(f"seed must be a whole number, zero or more, not {seed!r}.")
-        names, outcomes = landmark.choose_outcomes(fit.design, diseases, endpoints)
-        return cls(
-            fit.design,
-            names,
-            outcomes,
-            landmark.check_horizons(horizon),
-            float(washout),
-            int(paths),
-            int(seed),
-            fit.point_draws(),
-            interval,
-            None if interval is None else fit.interval_draws(),
-            death_competes and fit.design.has_death,
-        )
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one person's risks."""
-        return (len(self.names), len(self.horizons), *(() if self.interval is None else (len(BOUNDS),)))
-
-    def chunks(self, cohort: Cohort, at_age: AtAge, mapper: Mapper = in_threads) -> Iterator[tuple[slice, Floats]]:
-        """Runs of rows of `cohort.people`, in order, with their risks. Only a few runs are in memory at a time.
-
-        The input is checked at once. On a thread that is already one of a pool's, pass `mapper=map`.
-        """
-        design, people = self.design, landmark.people_of(cohort)
-        ages = landmark.landmark_ages(people, at_age)
-        present = landmark.under_observation(people, ages)
-        landmark.check_on_grid(design, ages if isinstance(at_age, Real) else ages[present], self.horizons.max())
-        seen = cohort if present.all() else cohort.take(present)
-        ages, before = ages[present], np.concatenate([[0], np.cumsum(present)])
-        if len(seen):
-            shard = landmark.history_shard(seen, design, ages, self.washout, self.death_competes)
-            place, onsets, sex = np.argsort(shard.row), Onsets.of(seen, design), landmark.sex_numbers(seen.people)
-        possible = possible_by_sex(design)
-        recorded = landmark.recorded_diseases(cohort, design, self.death_competes)
-        unrecorded = self.outcomes.combine(possible) & ~self.outcomes.combine(possible & recorded)
-
-        def answer(rows: slice) -> tuple[slice, Floats]:
-            risks = np.full((rows.stop - rows.start, *self.shape), np.nan)
-            start, stop = before[rows.start], before[rows.stop]
-            if start < stop:
-                part = shard.take(np.sort(place[start:stop]))
-                found = self.simulate(part, ages[part.row])[np.argsort(part.row)]
-                person, disease, age = (column[slice(*onsets.person.searchsorted([start, stop]))] for column in onsets)
-                held = np.zeros((stop - start, len(design.diseases)), dtype=bool)
-                held[person - start, disease] = (age <= ages[person] + SAME_AGE) & possible[sex[person], disease]
-                found[self.outcomes.combine(held) | unrecorded[sex[start:stop]]] = np.nan
-                risks[present[rows]] = found
-            return rows, risks
-
-        def batches() -> Iterator[tuple[slice, Floats]]:
-            cells = len(self.names) * len(self.horizons)
-            room = _RISKS_AT_ONCE if self.interval_draws is None else CELLS_AT_ONCE // 2 // len(self.interval_draws)
-            size = max(min(_PEOPLE_AT_ONCE, room // cells, math.ceil(len(people) / thread_count())), 1)
-            runs = (slice(start, min(start + size, len(people))) for start in range(0, len(people), size))
-            for batch in batched(runs, 4 * thread_count()):
-                # Idle BLAS threads would spin against the paths.
-                with threadpool_limits(1, "blas"):
-                    answers = list(mapper(answer, batch))
-                yield from answers
-
-        return batches()
-
-    def arrays(self, cohort: Cohort, at_age: AtAge, mapper: Mapper = in_threads) -> Iterator[xr.DataArray]:
-        """`chunks`, with named axes."""
-        chunks = self.chunks(cohort, at_age, mapper)
-        persons, ages = cohort.people["person"].to_numpy(object), landmark.landmark_ages(cohort.people, at_age)
-        return (self.label(risks, persons[rows], ages[rows]) for rows, risks in chunks)
-
-    def array(self, cohort: Cohort, at_age: AtAge, client: Any = None) -> xr.DataArray:
-        """Everyone's risks at once."""
-        chunks = self.chunks(cohort, at_age)
-        if (cells := len(cohort) * math.prod(self.shape)) > MAX_CELLS:
-            raise DxtopicsError(
-                f"The risks would be {cells:,} numbers, and the limit is {MAX_CELLS:,}. Name fewer with diseases=, "
-                "or stream them to a file with fit.write_risks(...)."
-            )
-        if client is not None:
-            return xr.concat(list(arrays_on(client, self, cohort, at_age)), "person")
-        risks = np.empty((len(cohort), *self.shape))
-        for rows, found in chunks:
-            risks[rows] = found
-        persons = cohort.people["person"].to_numpy(object)
-        return self.label(risks, persons, landmark.landmark_ages(cohort.people, at_age))
-
-    def label(self, risks: Floats, persons: Any, ages: Floats) -> xr.DataArray:
-        coords = {"person": persons, "disease": self.names, "horizon": self.horizons}
-        attrs = {
-            "kind": "cumulative incidence with death competing" if self.death_competes else "net risk",
-            "washout": self.washout,
-            "paths": self.paths,
-            "seed": self.seed,
-            **({} if self.interval is None else {"interval": self.interval}),
-        }
-        array = labelled(risks, tuple(coords), coords, "risk", **attrs)
-        return array.assign_coords(at_age=("person", np.array(ages)))
-
-    def simulate(self, shard: Shard, ages: Floats) -> Floats:
-        """The risks of a shard from `history_shard`, whether or not each person is at risk."""
-        estimate = mean_of(self.by_draw(shard, ages, self.draws, self.paths / len(self.draws)))
-        if self.interval is None or self.interval_draws is None:
-            return estimate
-        return with_bounds(estimate, self.by_draw(shard, ages, self.interval_draws, self.paths / 4), self.interval)
-
-    def by_draw(self, shard: Shard, ages: Floats, draws: Floats, paths: float) -> Iterator[Floats]:
-        """(person, outcome, horizon) for each draw of z, from about `paths` paths of its own."""
-        layout, ends = Layout(self.design), self.design.grid.position(ages[:, None] + self.horizons)
-        paths = max(paths, min(self.paths, _FEWEST_PATHS))
-        runs = math.ceil(paths / _MOST_PATHS)
-        for number, z in enumerate(draws):
-            tables, each = layout.tables(z), math.ceil(paths / runs)
-            seeds = np.random.SeedSequence([self.seed, number]).generate_state(runs, np.uint64)
-            yield mean_of(path_risks(shard, ends, self.design, tables, self.outcomes, each, seed) for seed in seeds)
+from dxtopics.models.topics.people.at_risk import (
+    under_observation,
+)
+from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
 
 def predict(
-    fit: "Fit",
+    fit: Fitted,
     cohort: Cohort,
     at_age: AtAge,
     horizon: ArrayLike,
@@ -251,13 +66,30 @@ def predict(
     predictor = Predictor.of(
         fit, horizon, diseases=diseases, endpoints=endpoints, washout=washout, interval=interval, paths=paths, seed=seed
     )
-    risks = predictor.array(cohort, at_age, client)
+    risks = all_risks(predictor, cohort, at_age, client)
     _warn_if_nobody(cohort.people, at_age)
     return risks
 
 
+def all_risks(predictor: Predictor, cohort: Cohort, at_age: AtAge, client: Any = None) -> xr.DataArray:
+    """Everyone's risks at once."""
+    chunks = predictor.chunks(cohort, at_age)
+    if (cells := len(cohort) * math.prod(predictor.shape)) > MAX_CELLS:
+        raise DxtopicsError(
+            f"The risks would be {cells:,} numbers, and the limit is {MAX_CELLS:,}. Name fewer with diseases=, "
+            "or stream them to a file with fit.write_risks(...)."
+        )
+    if client is not None:
+        return xr.concat(list(arrays_on(client, predictor, cohort, at_age)), "person")
+    risks = np.empty((len(cohort), *predictor.shape))
+    for rows, found in chunks:
+        risks[rows] = found
+    persons = cohort.people["person"].to_numpy(object)
+    return predictor.label(risks, persons, landmark.landmark_ages(cohort.people, at_age))
+
+
 def write_risks(
-    fit: "Fit",
+    fit: Fitted,
     path: str | os.PathLike[str],
     cohort: Cohort | PartitionedCohort,
     at_age: AtAge,
@@ -282,5 +114,5 @@ def write_risks(
 
 
 def _warn_if_nobody(people: pd.DataFrame, at_age: AtAge) -> None:
-    if not landmark.under_observation(people, landmark.landmark_ages(people, at_age)).any():
+    if not under_observation(people, landmark.landmark_ages(people, at_age)).any():
         warnings.warn(f"Every risk is NaN. {landmark.nobody_present(people)}", DxtopicsWarning, stacklevel=3)

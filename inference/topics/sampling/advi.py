@@ -11,16 +11,16 @@ import xarray as xr
 from pytensor.configdefaults import config
 from pytensor.graph.basic import Apply
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.progress import Advance, progress_bar
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import DRAWS, check_counts
-from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, check_local, find_mode
+from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, find_mode
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts
 from dxtopics.models.topics.people.shard import Shard
-from dxtopics.models.topics.priors import Floats
 from dxtopics.models.topics.pymc.ops import PythonOp, ValueAndGradient
 
 _WINDOW, _LEARNING_RATE = 500, 0.03
@@ -38,9 +38,9 @@ def fit_advi(
     batch_size: int | None = None,
     tolerance: float = 0.1,
     max_iterations: int = 10_000,
-    start: Fit | None = None,
+    start: Fitted | None = None,
     progress: bool | None = None,
-) -> Fit:
+) -> Fitted:
     """A normal approximation to the posterior, and draws from it. See `fit` for the options."""
     check_counts(max_iterations=(max_iterations, 1))
     check_counts(
@@ -48,13 +48,13 @@ def fit_advi(
     )
     if not tolerance > 0:
         raise DxtopicsError(f"tolerance must be positive, not {tolerance!r}.")
-    shards, people = check_local(model, "ADVI"), model.survey.people
+    shards, people = model.local_shards("ADVI"), model.survey.people
     check_draws_fit(model, draws or DRAWS)
     if batch_size is None:
-        n_batches = min(model.crude.observed.sum() // _BATCH_BINS, model.crude.cases.sum() // _BATCH_DIAGNOSES)
+        n_batches = int(min(model.crude.observed.sum() // _BATCH_BINS, model.crude.cases.sum() // _BATCH_DIAGNOSES))
     else:
         n_batches = people // batch_size
-    n_batches = max(int(n_batches), 1)
+    n_batches = max(n_batches, 1)
 
     mode = find_mode(model, start, seed, progress)
     size, rng = mode.layout.size, np.random.default_rng(seed)

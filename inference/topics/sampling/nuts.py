@@ -7,15 +7,15 @@ import numpy as np
 import nutpie
 import xarray as xr
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.checks.diagnostics import with_verdict
-from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.progress import progress_bar
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_counts
-from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, check_local, find_mode
+from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, find_mode
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts, thread_count
-from dxtopics.models.topics.priors import Floats
 
 # The whole Hessian costs a pass a parameter, far less than the chains; the limit is its product in every gradient.
 _MOST_DENSE_PARAMETERS = 4_000
@@ -40,14 +40,14 @@ def fit_nuts(
     tune: int = 150,
     chains: int = 4,
     target_accept: float = 0.9,
-    start: Fit | None = None,
+    start: Fitted | None = None,
     progress: bool | None = None,
-) -> Fit:
+) -> Fitted:
     """Draws from the posterior. See `fit` for the options."""
     check_counts(draws=(draws, 4), tune=(tune, 20), chains=(chains, 1))
     if not 0 < target_accept < 1:
         raise DxtopicsError(f"target_accept is a probability between 0 and 1, such as 0.9, not {target_accept!r}.")
-    check_local(model, "NUTS")
+    model.local_shards("NUTS")
     check_draws_fit(model, chains * draws)
     mode = find_mode(model, start, seed, progress)
     posterior = Whitened(mode, full_hessian=mode.layout.size <= _MOST_DENSE_PARAMETERS)
@@ -71,7 +71,7 @@ class _InThisThread(LocalParts):
 def _sample(
     posterior: Whitened, seed: int, draws: int, tune: int, chains: int, target_accept: float, progress: bool | None
 ) -> xr.DataTree:
-    size, shards = posterior.layout.size, check_local(posterior.model, "NUTS")
+    size, shards = posterior.layout.size, posterior.model.local_shards("NUTS")
     if chains >= thread_count():
         shards = _InThisThread(shards.items)
 

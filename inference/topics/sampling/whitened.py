@@ -6,23 +6,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.em.search import fit_em
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.inference.topics.fit import Fit, assemble
 from dxtopics.inference.topics.laplace.gaussians import FullRoot, Root
 from dxtopics.inference.topics.laplace.laplace import block_root, block_sums, shift_of
+from dxtopics.inference.topics.results.assembly import assemble
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import MAX_CELLS
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
-from dxtopics.models.topics.people.parts import LocalParts, Parts
-from dxtopics.models.topics.priors import Floats
-
-
-def check_local(model: TopicModel, needed_by: str) -> LocalParts:
-    if not isinstance(model.shards, LocalParts):
-        raise DxtopicsError(f"{needed_by} needs the people in this process. On a cluster, use method='em'.")
-    return model.shards
+from dxtopics.models.topics.people.parts import Parts
 
 
 def check_draws_fit(model: TopicModel, draws: int) -> None:
@@ -33,14 +28,14 @@ def check_draws_fit(model: TopicModel, draws: int) -> None:
         )
 
 
-def find_mode(model: TopicModel, start: Fit | None, seed: int, progress: bool | None) -> Fit:
+def find_mode(model: TopicModel, start: Fitted | None, seed: int, progress: bool | None) -> Fitted:
     """The EM fit whose scales, labels and mode a sampler takes over: `start` itself if it is one of this very model."""
-    if isinstance(start, Fit) and start.method == "em" and start.converged and _is_of(start, model):
+    if isinstance(start, Fitted) and start.method == "em" and start.converged and _is_of(start, model):
         return start
     return fit_em(model, seed=seed, start=start, progress=progress)
 
 
-def _is_of(fit: Fit, model: TopicModel) -> bool:
+def _is_of(fit: Fitted, model: TopicModel) -> bool:
     """Whether the fit's model is this one, but for the scales that the data set."""
     wanted, used = model.design, fit.design
     learned = {name: getattr(used.priors, name) for name in wanted.priors.learned}
@@ -58,15 +53,15 @@ class Whitened:
     It is the log density of `TopicModel.to_pymc()`, computed as EM computes it, so that nothing more is compiled.
     """
 
-    def __init__(self, mode: Fit, full_hessian: bool) -> None:
+    def __init__(self, mode: Fitted, full_hessian: bool) -> None:
         assert mode.model is not None
         self.mode, self.model, self.layout = mode, mode.model, mode.layout
         self.root: Root = (
-            FullRoot(self.model.shards, self.layout, mode.centre)
+            FullRoot(self.model.shards, self.layout, mode.draws.centre)
             if full_hessian
             else block_root(mode, block_sums(mode))
         )
-        self.centre = mode.centre + shift_of(mode, self.root)
+        self.centre = mode.draws.centre + shift_of(mode, self.root)
 
     def position(self, white: Floats) -> Floats:
         return self.centre + self.root.colour(white)
@@ -78,7 +73,7 @@ class Whitened:
 
     def result(
         self, white: Floats, *, method: str, converged: bool, groups: dict[str, xr.Dataset], **attrs: Any
-    ) -> Fit:
+    ) -> Fitted:
         """The fit for draws of w (chain, draw, parameter), with the mode's topic labels."""
         return assemble(
             self.model,
@@ -86,7 +81,7 @@ class Whitened:
             method=method,
             converged=converged,
             groups={**groups, "em": self.mode.idata["em"].to_dataset()},
-            labels_of=self.mode.centre,
+            labels_of=self.mode.draws.centre,
             hessian="full" if isinstance(self.root, FullRoot) else "blocks",
             **attrs,
         )

@@ -2,28 +2,32 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.sparse import csr_array
 
+from dxtopics.arrays import Floats, Ints
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.inference.topics.results import summaries
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_output_size
-from dxtopics.models.topics.age_and_sex import possible_by_sex, time_in_bins
-from dxtopics.models.topics.parameters import Tables
+from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.people import landmark
-from dxtopics.models.topics.priors import Floats
-
-if TYPE_CHECKING:
-    from dxtopics.inference.topics.fit import Fit
+from dxtopics.models.topics.people.at_risk import (
+    Onsets,
+    eligible_diseases,
+    person_weights,
+    sex_numbers,
+    time_in_bins,
+)
 
 _FEWEST_TO_SCORE = 200
 
 
-def covariate_effects(fit: "Fit", interval: float | None = 0.95, reference: int | None = None) -> pd.DataFrame:
+def covariate_effects(fit: Fitted, interval: float | None = 0.95, reference: int | None = None) -> pd.DataFrame:
     """How each covariate shifts the weight of each topic in someone with no history: one row a covariate and topic.
 
     `effect` is the change in the log of a topic's weight against the mean over topics, or against the topic
@@ -52,14 +56,14 @@ def covariate_effects(fit: "Fit", interval: float | None = 0.95, reference: int 
     index = pd.MultiIndex.from_product(
         [design.coords["covariate"], design.coords["topic"]], names=["covariate", "topic"]
     )
-    values = fit.estimate(effects, interval).reshape(len(index), -1)
+    values = fit.draws.estimate(effects, interval).reshape(len(index), -1)
     table = pd.DataFrame(values, index, ["effect", "lower", "upper"][: values.shape[1]])
     for name, column_name in zip(list(table), ("ratio", "ratio_lower", "ratio_upper"), strict=False):
         table[column_name] = np.exp(table[name])
     return table.assign(per=np.repeat(units, design.n_topics))
 
 
-def scores(fit: "Fit", cohort: Cohort | None = None) -> xr.DataArray:
+def scores(fit: Fitted, cohort: Cohort | None = None) -> xr.DataArray:
     """(person, topic): each person's diagnoses in a topic, observed less expected for their age, sex and follow-up.
 
     A first diagnosis after entry counts by its disease's loading on the topic. What is expected comes from this
@@ -76,10 +80,10 @@ def scores(fit: "Fit", cohort: Cohort | None = None) -> xr.DataArray:
             DxtopicsWarning,
             stacklevel=2,
         )
-    entry, exit_, sex = people["entry_age"].to_numpy(), people["exit_age"].to_numpy(), landmark.sex_numbers(people)
-    weight = people["weight"].to_numpy(float) if "weight" in people else np.ones(len(people))
-    counted = possible_by_sex(design) & landmark.recorded_diseases(cohort, design, death_competes=False)
-    person, disease, onset = landmark.Onsets.of(cohort, design)
+    entry, exit_, sex = people["entry_age"].to_numpy(), people["exit_age"].to_numpy(), sex_numbers(people)
+    weight = person_weights(cohort)
+    counted = eligible_diseases(cohort, design, with_death=False)
+    person, disease, onset = Onsets.of(cohort, design)
     cell, n_years, is_case = sex[person] * n_diseases + disease, math.floor(exit_.max()) + 1, onset > entry[person]
     since, shape = np.maximum(onset, entry[person]), (3 * n_diseases, n_years)
 
@@ -89,7 +93,7 @@ def scores(fit: "Fit", cohort: Cohort | None = None) -> xr.DataArray:
     cases = np.bincount(cell[is_case] * n_years + year, weight[person[is_case]], math.prod(shape)).reshape(shape)
     rates = cases / np.maximum(exposure, 1e-12) * counted.reshape(-1, 1)
 
-    loadings = fit.loadings().to_numpy()
+    loadings = summaries.loadings(fit).to_numpy()
     by_topic = (loadings @ rates.reshape(3, n_diseases, n_years)).swapaxes(1, 2)
     # A diagnosis adds one, and gives back what was expected of that disease from then on.
     amounts = is_case * counted.ravel()[cell] + _integral(rates, cell, since, exit_[person])
@@ -98,7 +102,7 @@ def scores(fit: "Fit", cohort: Cohort | None = None) -> xr.DataArray:
     return fit.label(values, ("person", "topic"), "score", None, person=people["person"].to_numpy(object))
 
 
-def _integral(rates: Floats, key: Any, start: Floats, stop: Floats) -> Floats:
+def _integral(rates: Floats, key: Ints, start: Floats, stop: Floats) -> Floats:
     """The integral from `start` to `stop` of rates (key, year, ...) that are constant within each year."""
     before = rates.cumsum(1) - rates
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.fit import Fit, checked
+from dxtopics.inference.topics.results.fitted import Fitted, checked
 from dxtopics.models.topics.histories import new_people, replicate
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
@@ -12,7 +12,7 @@ from dxtopics.models.topics.parameters import Layout
 MAX_PEOPLE = 20_000_000
 
 
-def simulate(source: Fit | TopicModel, people: Cohort | int = 1000, *, seed: int = 0) -> Cohort:
+def simulate(source: Fitted | TopicModel, people: Cohort | int = 1000, *, seed: int = 0) -> Cohort:
     """Draw a cohort from a fit (its mode, or one posterior draw), or from one draw of a model's prior.
 
     Args:
@@ -22,10 +22,10 @@ def simulate(source: Fit | TopicModel, people: Cohort | int = 1000, *, seed: int
         seed: The same seed gives the same cohort.
     """
     rng = np.random.default_rng(seed)
-    if isinstance(source, Fit):
-        z = source.chains[rng.integers(source.chains.shape[0]), rng.integers(source.chains.shape[1])]
+    if isinstance(source, Fitted):
+        z = source.draws.chains[rng.integers(source.draws.chains.shape[0]), rng.integers(source.draws.chains.shape[1])]
     elif isinstance(source, TopicModel):
-        z = rng.normal(size=Layout(source.design).size)
+        z = Layout(source.design).draw_prior(rng)
     else:
         raise DxtopicsError(f"simulate needs a fit or a TopicModel, not a {type(source).__name__}.")
     if isinstance(people, int | np.integer):

@@ -33,7 +33,9 @@ type Rows = Any
 # For functions that only compiled code calls. Leaving out their Python wrappers saves a third of the compile time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 compiled: Any = njit(**_OPTIONS)
-inlined: Any = njit(forceinline=True, **_OPTIONS)
+# These make no arrays, so they need no reference counts, which would cost more than their arithmetic.
+lean: Any = njit(**_OPTIONS | {"_nrt": False})
+inlined: Any = njit(**_OPTIONS | {"_nrt": False, "forceinline": True})
 
 
 def lanes_for(n_topics: int) -> Lanes:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dxtopics.compiling import cached
-from dxtopics.models.topics.compiled.kernel import covariate_factor, lag, topic_weights
 from dxtopics.models.topics.compiled.lanes import (
     Lanes,
     at_least,
@@ -22,32 +21,19 @@ from dxtopics.models.topics.compiled.lanes import (
     expm1,
     full,
     inlined,
-    lanes_for,
     padded,
     total,
     zeros,
 )
-from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.parameters import Tables, bin_rates, logit_hazards
+from dxtopics.models.topics.compiled.tables import Tables
+from dxtopics.models.topics.compiled.theta import covariate_factor, evidence_weight, recorded_weight, topic_weights
+from dxtopics.models.topics.people.outcomes import Outcomes
 from dxtopics.models.topics.people.shard import Shard
-from dxtopics.models.topics.priors import Floats
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Outcomes(NamedTuple):
-    """What to give risks for: some diseases, then endpoints, each the first of several diseases."""
-
-    diseases: Any  # (chosen,) positions in `design.diseases`
-    endpoints: Any  # (endpoint, disease) true for its members
-
-    def combine(self, values: Any) -> Any:
-        """(..., outcome) from (..., disease): sums over an endpoint's members, or "any" of booleans."""
-        sums = [values[..., members].sum(-1, keepdims=True, dtype=values.dtype) for members in self.endpoints]
-        return np.concatenate([values[..., self.diseases], *sums], axis=-1)
-
-
-class _Rates(NamedTuple):
+class Rates(NamedTuple):
     """One group's −log(1 − β), for the bins from `first` on."""
 
     first: int
@@ -56,36 +42,6 @@ class _Rates(NamedTuple):
     cumulative: Any  # (age, topic, rank) summed over the diseases in `order`, without death
     order: Any  # (topic, rank)
     includes_death: Any  # (outcome,)
-
-
-def path_risks(
-    shard: Shard, ends: Floats, design: Design, tables: Tables, outcomes: Outcomes, paths: int, seed: int
-) -> Floats:
-    """(person, outcome, horizon): cumulative incidence from `shard.entry` to `ends` (person, horizon), in bins.
-
-    The shard holds history only. The risk of an outcome that a person already has means nothing.
-    """
-    tables, n_diseases = Tables(*map(np.ascontiguousarray, tables)), len(design.diseases)
-    is_death = (np.arange(n_diseases) == n_diseases - 1) & design.has_death
-    # With diseases ranked by how much they point to a topic, evenly spread draws give evenly spread evidence.
-    order = np.ascontiguousarray(np.argsort(-tables.evidence[:n_diseases].T, axis=1, kind="stable"))
-    logits = np.ascontiguousarray(logit_hazards(design, tables).transpose(1, 2, 0))
-    lanes, topics = lanes_for(design.n_topics), np.arange(design.n_topics)[:, None]
-    risks = np.zeros((len(ends), len(outcomes.diseases) + len(outcomes.endpoints), ends.shape[1]))
-    for group, (contrasts, eligible) in enumerate(zip(shard.contrasts, shard.eligible, strict=True)):
-        members = slice(*shard.group_start[group : group + 2])
-        first, last = int(shard.entry[members].min()), math.ceil(ends[members].max())
-        rate = bin_rates(logits[first:last] + contrasts @ tables.stratum) * eligible
-        rates = _Rates(
-            first,
-            np.ascontiguousarray(outcomes.combine(rate).swapaxes(1, 2)),
-            np.ascontiguousarray(rate[..., -1] * design.has_death),
-            np.ascontiguousarray((rate * ~is_death)[:, topics, order].cumsum(2)),
-            order,
-            outcomes.combine(is_death),
-        )
-        _follow_group(lanes, tables, rates, outcomes, shard, group, ends, paths, np.uint64(seed), risks)
-    return risks
 
 
 @inlined
@@ -183,7 +139,7 @@ def _acquire(paths: _Paths, path: Any, row: Any, t: int) -> bool:
 
 @compiled
 def _diagnose(
-    paths: _Paths, struck: _Struck, left: int, rates: _Rates, guides: Any, endpoints: Any, t: int, span: float, key: Any
+    paths: _Paths, struck: _Struck, left: int, rates: Rates, guides: Any, endpoints: Any, t: int, span: float, key: Any
 ) -> None:
     """Exponential jumps along a topic's summed rates land on each disease with its own probability.
 
@@ -217,10 +173,10 @@ def _diagnose(
 
 
 @cached
-def _follow_group(
+def follow_group(
     lanes: Lanes,
     tables: Tables,
-    rates: _Rates,
+    rates: Rates,
     outcomes: Outcomes,
     people: Shard,
     group: int,
@@ -230,7 +186,7 @@ def _follow_group(
     risks: Any,
 ) -> None:
     """Fill `risks` for one group."""
-    baseline, effects, evidence, decay = topic_weights(lanes, tables)
+    theta_tables = topic_weights(lanes, tables)
     n_ages, n_topics, n_diseases = rates.cumulative.shape
     n_chosen, n_endpoints, n_outcomes = len(outcomes.diseases), len(outcomes.endpoints), len(rates.includes_death)
     n_rows, zero, one = n_diseases + n_endpoints, full(lanes, 0.0), full(lanes, 1.0)
@@ -243,7 +199,7 @@ def _follow_group(
         for o in range(n_outcomes):
             whole_bin[s, o] = 0.0 - expm1(0.0 - outcome_rate[s, o])
     row_evidence = zeros(lanes, (n_rows,))
-    copy_topics(evidence.array[:n_diseases], row_evidence.array)
+    copy_topics(theta_tables.evidence.array[:n_diseases], row_evidence.array)
 
     acquired, onset = np.empty((n_rows + 1, n_paths), np.uint16), np.empty((n_rows + 1, n_paths), np.uint16)
     counts, held = np.zeros(n_paths, np.uint32), np.zeros((n_paths, n_rows // 64 + 1), np.uint64)
@@ -260,7 +216,7 @@ def _follow_group(
             if people.disease[r] < n_diseases:
                 for each in range(n_paths):
                     held[each, people.disease[r] >> 6] |= np.uint64(1) << np.uint64(people.disease[r] & 63)
-        personal = covariate_factor(lanes, effects, people.covariates, i)
+        personal = covariate_factor(lanes, theta_tables, people.covariates, i)
         first, last, rescale = int(people.entry[i]), 0, 1.0
         for h in range(ends.shape[1]):
             last = max(last, math.ceil(ends[i, h]))
@@ -273,9 +229,7 @@ def _follow_group(
         for t in range(first, last):
             s, opens, key = t - rates.first, max(people.entry[i], float(t)), _mix(seed, t - first)
             observed = t + 1.0 - opens
-            given = baseline[t] * personal
-            for r in history:
-                given += decay[lag(t, people.onset[r])] * evidence[people.code[r]]
+            given = recorded_weight(theta_tables, personal, people, i, t)
             survives = exp(-observed * death_rate[s])
             any_chance[0] = 0.0 - expm1(-observed * any_rate[s])
             falls_ill = survives * any_chance[0]
@@ -286,7 +240,7 @@ def _follow_group(
             for path in by_count:
                 theta = given
                 for slot in range(counts[path]):
-                    theta += decay[lag(t, onset[slot, path])] * row_evidence[acquired[slot, path]]
+                    theta += evidence_weight(theta_tables, row_evidence[acquired[slot, path]], onset[slot, path], t)
                 share = theta * (weights[path] * rescale / total(theta))
                 alive += share
                 for slot in range(counts[path]):

@@ -3,25 +3,25 @@
 import math
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
-from dxtopics.cohort import Cohort
-from dxtopics.cohort.cohort import SEXES
+from dxtopics.arrays import Flags, Floats
+from dxtopics.cohort import Cohort, by_person_id
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.compiled.paths import Outcomes
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.people.shard import Shard, encode
-from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.people.at_risk import SAME_AGE
+from dxtopics.models.topics.people.encoding import encode
+from dxtopics.models.topics.people.outcomes import Outcomes
+from dxtopics.models.topics.people.shard import Shard
 
 type AtAge = float | str | ArrayLike | Mapping[Any, float] | pd.Series
 type Endpoints = Mapping[str, Iterable[str] | str]
 
-# Ages that differ by less than this are one age, whatever arithmetic produced them.
-SAME_AGE = 1e-9
 MAX_ENDPOINTS = 1_000
 
 
@@ -45,6 +45,8 @@ def landmark_ages(people: pd.DataFrame, at_age: AtAge) -> Floats:
         given = people[name]
     elif isinstance(at_age, Mapping):
         given = by_person_id(people, pd.Series(at_age).rename_axis("person"), "at_age")
+    elif isinstance(at_age, xr.DataArray) and "person" in at_age.indexes:
+        given = by_person_id(people, at_age.to_pandas(), "at_age")
     elif isinstance(at_age, pd.Series):
         given = by_person_id(people, at_age, "at_age")
     try:
@@ -58,34 +60,6 @@ def landmark_ages(people: pd.DataFrame, at_age: AtAge) -> Floats:
     if np.isnan(ages).all():
         raise DxtopicsError("at_age is missing for everyone.")
     return np.broadcast_to(ages, len(people))
-
-
-def by_person_id(people: pd.DataFrame, table: Any, what: str) -> Any:
-    """A Series or DataFrame in the order of `people`. Its index is person ids, or else that of `people` itself."""
-    ids, wanted = table.index.astype(str).str.strip(), pd.Index(people["person"])
-    is_given = ids.unique().get_indexer(wanted) >= 0
-    if table.index.name is None and not ids.equals(wanted):
-        # Row numbers 0, 1, 2 could pass for the ids 1, 2, 3.
-        could_be_ids = is_given.all()
-        if table.index.equals(people.index) and not could_be_ids:
-            return table
-        if table.index.equals(people.index) or (isinstance(table.index, pd.RangeIndex) and not could_be_ids):
-            raise DxtopicsError(
-                f"{what} is indexed by row numbers, which could be mistaken for ids. Use set_index('person'), "
-                "or pass .to_numpy() if its rows are those of cohort.people."
-            )
-    if ids.has_duplicates:
-        raise DxtopicsError(f"{what} has more than one value for some people. Give one a person.")
-    if not is_given.any():
-        raise DxtopicsError(f"{what} must be indexed by person id, but none of its ids is in the cohort.")
-    return table.set_axis(ids).reindex(wanted)
-
-
-def under_observation(people: pd.DataFrame, ages: Floats) -> Any:
-    """(person,): who has entered, and has neither left nor died, at their age."""
-    exit_ = people["exit_age"].to_numpy()
-    dead = people["died"].to_numpy(bool) & (exit_ <= ages + SAME_AGE) if "died" in people else False
-    return (people["entry_age"].to_numpy() <= ages + SAME_AGE) & (ages <= exit_ + SAME_AGE) & ~np.asarray(dead)
 
 
 def nobody_present(people: pd.DataFrame) -> str:
@@ -105,7 +79,7 @@ def check_horizons(horizon: ArrayLike) -> Floats:
     return np.asarray(pd.unique(horizons))
 
 
-def on_grid(design: Design, ages: Floats, longest: float) -> Any:
+def on_grid(design: Design, ages: Floats, longest: float) -> Flags:
     """(person,): whose years ahead lie within the model's ages."""
     return (design.grid.position(ages) >= 0) & (design.grid.position(ages + longest) <= design.grid.count)
 
@@ -168,36 +142,3 @@ def history_shard(cohort: Cohort, design: Design, ages: Floats, washout: float, 
     known = diagnoses["age"].to_numpy() <= landmark - washout + SAME_AGE
     history = diagnoses[known].assign(age=np.minimum(diagnoses["age"].to_numpy(), landmark)[known])
     return encode(Cohort(people, history, cohort.unknown_onset, cohort.codes), design)
-
-
-class Onsets(NamedTuple):
-    """Every modelled diagnosis of a cohort, sorted by person. An unknown onset is −∞."""
-
-    person: Any
-    disease: Any
-    age: Any
-
-    @classmethod
-    def of(cls, cohort: Cohort, design: Design) -> "Onsets":
-        table = [cohort.diagnoses, cohort.unknown_onset.assign(age=-np.inf)]
-        lookups = (pd.Index(design.diseases).get_indexer(part["code"].cat.categories) for part in table)
-        disease = np.concatenate([at[part["code"].cat.codes] for at, part in zip(lookups, table, strict=True)])
-        person = np.concatenate([part["person"].cat.codes.to_numpy(np.int32) for part in table])
-        kept = np.flatnonzero(disease >= 0)
-        kept = kept[np.argsort(person[kept], kind="stable")]
-        return cls(person[kept], disease[kept], np.concatenate([part["age"].to_numpy(float) for part in table])[kept])
-
-
-def sex_numbers(people: pd.DataFrame) -> Any:
-    """(person,): 0 for female, 1 for male, 2 for unknown."""
-    if "sex" not in people:
-        return np.full(len(people), 2)
-    return pd.Categorical(people["sex"], SEXES).codes.astype(int) % 3
-
-
-def recorded_diseases(cohort: Cohort, design: Design, death_competes: bool) -> Any:
-    """(disease,): which the cohort's source can record."""
-    recorded = cohort.codes["recorded"].reindex(design.diseases, fill_value=True).to_numpy(bool, copy=True)
-    if design.has_death:
-        recorded[-1] = death_competes
-    return recorded

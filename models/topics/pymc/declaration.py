@@ -1,6 +1,7 @@
 """The topic model, declared in PyMC."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,21 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Constant
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
+from dxtopics.models.topics.compiled.tables import TABLE_DIMS, Tables
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.histories import replicate
-from dxtopics.models.topics.parameters import DIMS, Layout, Tables, make_tables
-from dxtopics.models.topics.people.shard import encode
-from dxtopics.models.topics.priors import Floats
+from dxtopics.models.topics.parameters import DIMS, Layout, make_tables
+from dxtopics.models.topics.people.encoding import encode
+from dxtopics.models.topics.priors import TERMS, Priors
 from dxtopics.models.topics.pymc import ops
 
 type Declare = Callable[..., Any]
 
 MAX_CELLS = 100_000_000
-# The terms that are Gaussian processes over age, and the field of `Priors` that is each one's lengthscale.
-_LENGTHSCALES = {
-    "age_trend": "lengthscale",
-    "disease_age": "lengthscale",
-    "baseline_age": "lengthscale",
-    "topic_age": "topic_lengthscale",
-}
-HYPERPARAMETERS = (*DIMS, "topic_level_mean", "carryover_mean", "lengthscale", "topic_lengthscale")
+HYPERPARAMETERS = tuple(field.name for field in fields(Priors))
 
 
 def declare(
@@ -40,15 +36,15 @@ def declare(
     with pm.Model(coords={**coords, "person": cohort.people["person"].to_numpy(object)}) as model:
         random = {name: hyperprior(f"{name}_sd" if name in DIMS else name) for name, hyperprior in hyperpriors.items()}
         values = {}
-        for name, dims in DIMS.items():
+        for name, dims in layout.dims.items():
             if 0 in layout.shapes[name]:
                 values[name] = np.zeros(layout.shapes[name])
             elif name in priors:
                 values[name] = _replaced(model, name, priors[name], layout.shapes[name])
             else:
                 z = pm.Normal(f"{name}_z", dims=dims)
-                if _LENGTHSCALES.get(name) in random:
-                    z = _at_lengthscale(design, name, z, random[_LENGTHSCALES[name]])
+                if (lengthscale := TERMS[name].lengthscale) in random:
+                    z = _at_lengthscale(design, name, z, random[lengthscale])
                 mean, scale = random.get(f"{name}_mean", layout.means[name]), random.get(name, layout.scales[name])
                 values[name] = pm.Deterministic(name, mean + scale * z, dims=dims)
         _histories("histories", cohort, design, make_tables(design, values))
@@ -138,7 +134,7 @@ def _histories(name: str, cohort: Cohort, design: Design, tables: Tables) -> Any
         *tables,
         dist=dist,
         logp=logp,
-        signature="(d,t),(s,d),(d,k),(d,j,k),(t,k),(x,k),(c,k),(l)->(d)",
+        signature=",".join(f"({','.join(dims)})" for dims in TABLE_DIMS.values()) + "->(disease)",
         observed=observed,
         dims=("person", "disease"),
     )

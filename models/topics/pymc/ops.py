@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import pytensor.tensor as pt
+from numba.extending import overload
 from pytensor.compile.sharedvalue import shared
 from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
@@ -16,14 +17,17 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch import basic as dispatch
 from pytensor.raise_op import Assert
 
+from dxtopics.arrays import Floats
 from dxtopics.compiling import source_digest
-from dxtopics.models.topics.compiled.kernel import GRADIENT, run_kernel
+from dxtopics.models.topics.compiled.kernel import run_kernel
 from dxtopics.models.topics.compiled.lanes import lanes_for
+from dxtopics.models.topics.compiled.sums import GRADIENT
+from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.parameters import Tables
 from dxtopics.models.topics.people.shard import Shard
 
 _N_TABLES = len(Tables._fields)
+_FIRST_OF_SHARD = _N_TABLES + 1
 _only_the_sum = Assert("Only the gradient of the summed log-likelihood is available, not that of single people.")
 
 
@@ -60,28 +64,36 @@ class LogLikelihood(ValueAndGradient):
 
     def infer_shape(self, *arguments: Any) -> list[Any]:
         shapes = arguments[-1]
-        return [Shard(*shapes[_N_TABLES + 1 :]).row, *shapes[:_N_TABLES]]
+        return [Shard(*shapes[_FIRST_OF_SHARD:]).row, *shapes[:_N_TABLES]]
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
         for cell, value in zip(output_storage, _evaluator(self.width)(*inputs), strict=True):
             cell[0] = value
 
 
-def _evaluator(width: int) -> Callable[..., Any]:
+def _copies(arrays: tuple[Floats, ...]) -> tuple[Floats, ...]:
+    """Constants reach compiled code read-only. Copies have the types that the cached kernel was compiled for."""
+    return tuple(array.copy() for array in arrays)
+
+
+@overload(_copies)
+def _compile_copies(arrays):  # type: ignore[no-untyped-def]
+    if len(arrays) == 0:
+        return lambda arrays: ()
+    return lambda arrays: (arrays[0].copy(),) + _copies(arrays[1:])  # noqa: RUF005
+
+
+def _evaluator(width: int) -> Callable[..., tuple[Floats, ...]]:
     """The body of `LogLikelihood`, which runs as Python or compiled."""
     lanes = (0,) * width
 
-    def evaluate(*inputs: Any) -> Any:
-        # Constants reach compiled code read-only. Copies have the types that the cached kernel was compiled for.
-        a, b, c, d, e, f, g, h, basis = inputs[:9]
-        tables = Tables(a.copy(), b.copy(), c.copy(), d.copy(), e.copy(), f.copy(), g.copy(), h.copy())
-        people = Shard(*inputs[9:])
-        result = run_kernel(lanes, tables, basis.copy(), len(a) - 1, people, GRADIENT)
+    def evaluate(*inputs: Any) -> tuple[Floats, ...]:
+        tables, people = Tables(*_copies(inputs[:_N_TABLES])), Shard(*inputs[_FIRST_OF_SHARD:])
+        result = run_kernel(lanes, tables, inputs[_N_TABLES].copy(), people, GRADIENT)
         weighted = np.empty(len(people.row))
         for i in range(len(weighted)):
             weighted[people.row[i]] = people.weight[i] * result.log_likelihood[i]
-        a, b, c, d, e, f, g, h = result.gradient
-        return weighted, a, b, c, d, e, f, g, h
+        return (weighted,) + result.gradient[:]  # noqa: RUF005
 
     return evaluate
 

@@ -5,7 +5,7 @@ from topic_oracle import awkward_model, make_cohort, planted_cohort
 
 import dxtopics as dx
 from dxtopics.cohort import Cohort
-from dxtopics.inference.topics.fit import assemble
+from dxtopics.inference.topics.results.assembly import assemble
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_chains_that_disagree_stick_or_diverge_are_named(nuts, copy_of):
 
 
 def test_chains_that_never_move_are_not_passed(nuts):
-    stuck = assemble(nuts.model, nuts.chains[:, [0] * 8], method="nuts", converged=True, groups={})
+    stuck = assemble(nuts.model, nuts.draws.chains[:, [0] * 8], method="nuts", converged=True, groups={})
     assert {"R-hat", "effective size"} <= set(problems(stuck))
 
 
@@ -61,7 +61,7 @@ def test_an_influential_person_is_counted_but_not_named(nuts, copy_of):
 
 @pytest.mark.parametrize(("weight", "problem"), [(0, "duplicate topics"), (-12, "empty topics")])
 def test_duplicate_and_empty_topics_are_named(em, weight, problem):
-    values = em.layout.values(em.centre)
+    values = em.layout.values(em.draws.centre)
     values = {
         name: part[..., [0, 1, 1]] if "topic" in em.idata["parameters"][name].dims else part
         for name, part in values.items()
@@ -70,7 +70,8 @@ def test_duplicate_and_empty_topics_are_named(em, weight, problem):
     values["carryover"][2] += weight
     model = em.model.with_topics(3)
     z = type(em.layout)(model.design).standardise(values)
-    fit = assemble(model, z[None, None], method="em", converged=True, groups={}, iterations=1)
+    found = assemble(model, z[None, None], method="em", converged=True, groups={}, iterations=1)
+    fit = dx.Fit(found.design, found.idata)
     assert "2" in problems(fit)[problem].message
 
 

@@ -172,14 +172,14 @@ def test_the_command_chooses_topics_and_then_uses_the_method(command, tmp_path):
     assert result.exit_code == 0
     assert "chooses 2 topics" in result.output
     fit = dx.load(tmp_path / "fit.nc")
-    assert (fit.method, fit.design.n_topics, fit.chains.shape[1]) == ("advi", 2, 20)
+    assert (fit.method, fit.design.n_topics, fit.draws.chains.shape[1]) == ("advi", 2, 20)
 
 
 def test_the_command_saves_unconverged_chains_and_says_why(command, tmp_path):
     result = command("--topics 2 --method NUTS --draws 10 --tune 20 --chains 2")
     assert result.exit_code == 3
     assert "effective size" in result.output
-    assert dx.load(tmp_path / "fit.nc").chains.shape[:2] == (2, 10)
+    assert dx.load(tmp_path / "fit.nc").draws.chains.shape[:2] == (2, 10)
 
 
 @pytest.mark.parametrize(

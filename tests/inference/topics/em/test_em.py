@@ -16,8 +16,9 @@ from dxtopics.inference.topics.em import search as em
 from dxtopics.inference.topics.em.ascent import Ascent, remaining_gain
 from dxtopics.inference.topics.em.curvature import Curvature, _invert_blocks
 from dxtopics.inference.topics.em.steps import e_step, m_step
+from dxtopics.models.topics.hazards import logit_hazards
 from dxtopics.models.topics.histories import replicate
-from dxtopics.models.topics.parameters import Layout, logit_hazards, make_tables
+from dxtopics.models.topics.parameters import Layout, make_tables
 
 
 def peak(fit):
@@ -103,7 +104,7 @@ def test_running_out_of_iterations_is_reported(model):
 
 def test_the_same_seed_gives_the_same_fit_and_restarts_agree(model):
     first, second = dx.fit(model, seed=3), dx.fit(model, seed=3)
-    np.testing.assert_array_equal(first.chains, second.chains)
+    np.testing.assert_array_equal(first.draws.chains, second.draws.chains)
     starts = first.idata["em"]
     assert starts.sizes["start"] == 4 and starts["start_agreement"].min() > 0.9
     assert peak(first) == starts["start_log_posterior"].max()
@@ -220,7 +221,7 @@ def test_recording_twice_as_much_in_one_stratum_creates_no_topic():
 
 
 def test_the_data_set_the_scales_unless_the_user_does(model, fit):
-    values = fit.layout.values(fit.centre)
+    values = fit.layout.values(fit.draws.centre)
     values["topic_age"] = np.random.default_rng(0).normal(0, 0.8, values["topic_age"].shape)
     varied = replicate(model.cohort, fit.design, make_tables(fit.design, values), np.random.default_rng(0))
     assert 2 * fit.design.priors.topic_age < dx.fit(dx.TopicModel(varied, 3), restarts=0).design.priors.topic_age < 1

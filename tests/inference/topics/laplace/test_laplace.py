@@ -4,12 +4,12 @@ import xarray as xr
 from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
-from dxtopics.inference.topics import fit as result
 from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.laplace import blocks as block_module
 from dxtopics.inference.topics.laplace import gaussians, laplace
-from dxtopics.inference.topics.results import intervals, quantities
-from dxtopics.models.topics.parameters import Layout, logit_hazards, make_tables
+from dxtopics.inference.topics.results import intervals, quantities, summaries
+from dxtopics.models.topics.hazards import logit_hazards
+from dxtopics.models.topics.parameters import Layout, make_tables
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +29,14 @@ def matrix(function, size):
 
 
 def test_the_full_root_inverts_the_hessian(em):
-    root, rng = gaussians.FullRoot(em.model.shards, em.layout, em.centre), np.random.default_rng(0)
+    root, rng = gaussians.FullRoot(em.model.shards, em.layout, em.draws.centre), np.random.default_rng(0)
 
     def height(z):
         return e_step(em.model.shards, em.layout, z, with_counts=False).log_posterior
 
     for white in rng.normal(size=(5, em.layout.size)):
         step = 1e-3 * root.colour(white)
-        bend = (2 * height(em.centre) - height(em.centre + step) - height(em.centre - step)) / 1e-6
+        bend = (2 * height(em.draws.centre) - height(em.draws.centre + step) - height(em.draws.centre - step)) / 1e-6
         assert bend == pytest.approx(white @ white, rel=0.02)
 
 
@@ -90,23 +90,27 @@ def test_bounds_are_the_quantiles_of_the_draws(seed):
 
 def test_hazards_of_a_few_diseases_at_a_time_are_those_of_all_at_once(monkeypatch):
     fit = dx.fit(awkward_model(0)[0], restarts=0)
-    whole = fit.estimate(lambda tables: quantities.hazards(fit.design, tables), 0.8)
-    monkeypatch.setattr(result, "CELLS_AT_ONCE", whole.size * 200)
+    whole = fit.draws.estimate(lambda tables: quantities.hazards(fit.design, tables), 0.8)
+    monkeypatch.setattr(summaries, "CELLS_AT_ONCE", whole.size * 200)
     np.testing.assert_allclose(fit.hazards(0.8), whole, rtol=1e-12)
     chosen = [3, 0, 3]
-    some = fit.estimate(lambda tables: quantities.hazards(fit.design.of_diseases(chosen), tables), 0.8, chosen)
+    some = fit.draws.estimate(lambda tables: quantities.hazards(fit.design.of_diseases(chosen), tables), 0.8, chosen)
     np.testing.assert_allclose(some, whole[:, chosen], rtol=1e-12)
 
 
 def test_blocks_are_near_the_whole_hessian_with_one_topic(model):
     fit = dx.fit(model.with_topics(1))
-    roots = gaussians.FullRoot(model.shards, fit.layout, fit.centre), laplace.block_root(fit, laplace.block_sums(fit))
+    roots = (
+        gaussians.FullRoot(model.shards, fit.layout, fit.draws.centre),
+        laplace.block_root(fit, laplace.block_sums(fit)),
+    )
 
     def log_hazards(z):
         return np.log(quantities.hazards(fit.design, fit.layout.tables(z))).ravel()
 
     slopes = matrix(
-        lambda unit: (log_hazards(fit.centre + 1e-6 * unit) - log_hazards(fit.centre)) / 1e-6, fit.layout.size
+        lambda unit: (log_hazards(fit.draws.centre + 1e-6 * unit) - log_hazards(fit.draws.centre)) / 1e-6,
+        fit.layout.size,
     )
     exact, approximate = (np.linalg.norm(slopes @ matrix(root.colour, fit.layout.size), axis=1) for root in roots)
     # The blocks spread a disease's cases over age as if nobody left the risk set, which shows at the oldest ages.
@@ -132,21 +136,21 @@ def test_intervals_survive_saving_without_people(request, tmp_path, which, hessi
     loaded = dx.load(tmp_path / "fit.nc")
     assert loaded.idata["laplace"].attrs["hessian"] == hessian
     assert len(fit.model.cohort) not in loaded.idata["laplace"].sizes.values()
-    assert loaded.interval_draws() == pytest.approx(fit.interval_draws(), abs=1e-9)
+    assert loaded.draws.for_intervals() == pytest.approx(fit.draws.for_intervals(), abs=1e-9)
     xr.testing.assert_allclose(loaded.loadings(0.8), fit.loadings(0.8))
-    assert len(loaded.interval_draws(10)) == 10
+    assert len(loaded.draws.for_intervals(10)) == 10
 
 
 def test_intervals_wait_until_needed_and_repeat(model, em):
     again = dx.fit(model)
     assert "laplace" not in again.idata
-    assert np.array_equal(again.interval_draws(), em.interval_draws())
+    assert np.array_equal(again.draws.for_intervals(), em.draws.for_intervals())
 
 
 def test_a_large_model_gets_blocks_whose_draws_expect_the_observed_cases():
     model = dx.TopicModel(planted_cohort(1000, 120, 3, seed=0)[0], 4, min_cases=5)
     fit = dx.fit(model, restarts=0)
-    draws = fit.interval_draws(20)
+    draws = fit.draws.for_intervals(20)
     assert fit.idata["laplace"].attrs["hessian"] == "blocks"
 
     def cases(points):
@@ -154,7 +158,7 @@ def test_a_large_model_gets_blocks_whose_draws_expect_the_observed_cases():
         return np.mean([each.expected.sum() for each in counts]) / model.crude.cases.sum()
 
     assert cases(draws) == pytest.approx(1, abs=0.02)
-    assert cases(draws - draws.mean(0) + fit.centre) > 1.04
+    assert cases(draws - draws.mean(0) + fit.draws.centre) > 1.04
 
 
 def test_a_model_too_large_for_intervals_still_saves(model, tmp_path, monkeypatch):

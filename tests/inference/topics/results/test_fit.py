@@ -24,11 +24,11 @@ def test_log_likelihood_and_activation_are_labelled_by_person(awkward):
     cohort = awkward.model.cohort.take([7, 2, 11])
     found = awkward.log_likelihood(cohort)
     assert list(found["person"]) == ["p7", "p2", "p11"]
-    np.testing.assert_allclose(found, dense_log_likelihood(cohort, awkward.design, awkward.centre))
+    np.testing.assert_allclose(found, dense_log_likelihood(cohort, awkward.design, awkward.draws.centre))
     theta = awkward.activation(cohort)["theta"]
     assert theta.dims == ("person", "age", "topic")
     expected = np.full(theta.shape, np.nan)
-    for row, t, prior, _ in dense_bins(cohort, awkward.design, awkward.centre):
+    for row, t, prior, _ in dense_bins(cohort, awkward.design, awkward.draws.centre):
         expected[row, t] = prior
     np.testing.assert_allclose(theta, expected)
 
@@ -44,7 +44,7 @@ def test_population_activation_is_the_mean_over_the_people_observed(planted, fit
 
 
 def test_hazards_follow_the_formula_and_are_zero_for_the_other_sex(awkward):
-    design, value = awkward.design, awkward.layout.values(awkward.centre)
+    design, value = awkward.design, awkward.layout.values(awkward.draws.centre)
     hazards = awkward.hazards()
     assert hazards.dims == ("topic", "disease", "age", "sex")
     assert hazards.sel(disease="D0", sex="male").max() == 0 < hazards.sel(disease="D0", sex="female").min()

@@ -8,28 +8,30 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from topic_oracle import make_cohort
+from saved_fits import intervals, numbers, pinned_model
 
 import dxtopics as dx
-from dxtopics.inference.topics.results.storage import FORMAT_VERSION
 
 SAVED = Path(__file__).parent / "saved"
 
 
-def numbers(fit):
-    people = {"entry_age": [42.0], "exit_age": [50.5], "died": [True], "sex": ["male"], "bmi": [31.0]}
-    person = make_cohort(people | {"smokes": ["yes"], "site": ["west"]}, [(0, "D2", 40.0), (0, "D3", 47.2)])
-    return {
-        "log_likelihood": fit.log_likelihood(person).item(),
-        "hazard": fit.hazards().mean().item(),
-        "loading": fit.loadings()[0, 0].item(),
-        "first_year_risk": fit.predict(person, 45, 1, diseases="D4").item(),
-    }
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_released_file_opens_whole(version):
-    fit = dx.load(SAVED / f"version-{version}.nc")
-    assert numbers(fit) == pytest.approx(json.loads((SAVED / f"version-{version}.json").read_text()), rel=1e-9)
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.nc")), ids=lambda path: path.stem)
+def test_a_released_file_opens_whole_and_can_be_saved_again(path, tmp_path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    dx.load(path).save(tmp_path / "again.nc")
+    for fit in (dx.load(path), dx.load(tmp_path / "again.nc")):
+        found = numbers(fit)
+        assert found == pytest.approx({name: expected[name] for name in found}, rel=1e-9)
+        # Intervals from blocks are worked out in single precision.
+        found |= intervals(fit)
+        assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-5)
     bounds = fit.loadings(interval=0.9)
     assert np.all(bounds.sel(bound="lower") < bounds.sel(bound="upper"))
+
+
+def test_a_fit_that_was_interrupted_in_version_1_can_be_continued():
+    stopped = dx.load(SAVED / "version-1-interrupted.nc")
+    fit = dx.fit(pinned_model(), start=stopped)
+    assert fit.converged
+    assert not stopped.converged
+    assert fit.design.terms == pinned_model().design.terms

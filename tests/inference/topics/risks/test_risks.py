@@ -11,7 +11,9 @@ from topic_oracle import awkward_model, make_cohort
 
 import dxtopics as dx
 from dxtopics.inference.topics.risks import prediction
-from dxtopics.inference.topics.risks.prediction import Predictor
+from dxtopics.inference.topics.risks import predictor as predictor_module
+from dxtopics.inference.topics.risks.prediction import all_risks
+from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.models.topics.parameters import Layout
 
 ENDPOINTS = {"two": ["D2", "D3"], "with death": ["D0", "D4", "death"]}
@@ -35,7 +37,9 @@ def test_risks_agree_with_exact_enumeration(seed, bin_width, horizon):
     cohort, outcomes = fit.model.cohort, [[code] for code in fit.design.diseases] + list(ENDPOINTS.values())
     risks = fit.predict(cohort, "entry", horizon, endpoints=ENDPOINTS, paths=100_000)
     for row in range(1, 7):
-        exact = exact_risks(fit.design, fit.centre, cohort, row, cohort.people["entry_age"][row], horizon, outcomes)
+        exact = exact_risks(
+            fit.design, fit.draws.centre, cohort, row, cohort.people["entry_age"][row], horizon, outcomes
+        )
         found = risks.to_numpy()[row, :, 0]
         known = ~np.isnan(found)
         assert known.sum() >= 2
@@ -44,17 +48,17 @@ def test_risks_agree_with_exact_enumeration(seed, bin_width, horizon):
 
 def test_few_paths_are_noisy_but_not_biased(fit):
     person, outcomes = newcomers([(0, "D5", 49.0)]), [[code] for code in ("D0", "D2", "D3", "death")]
-    exact = exact_risks(fit.design, fit.centre, person, 0, 50.0, 3.0, outcomes)
+    exact = exact_risks(fit.design, fit.draws.centre, person, 0, 50.0, 3.0, outcomes)
     same_draw = replace(
-        Predictor.of(fit, 3, diseases=np.ravel(outcomes), paths=32), draws=np.tile(fit.centre, (600, 1))
+        Predictor.of(fit, 3, diseases=np.ravel(outcomes), paths=32), draws=np.tile(fit.draws.centre, (600, 1))
     )
-    np.testing.assert_allclose(same_draw.array(person, 50)[0, :, 0], exact, rtol=6e-3)
+    np.testing.assert_allclose(all_risks(same_draw, person, 50)[0, :, 0], exact, rtol=6e-3)
 
 
 def test_one_topic_and_the_first_bin_need_no_paths(fit):
     person, outcomes = newcomers([(0, "D5", 49.0)]), [["D0"], ["D2"], ["death"]]
     for each, horizon in ((fit, 0.5), (awkward_fit(0, n_topics=1, ages=(38, 72)), 2.2)):
-        exact = exact_risks(each.design, each.centre, person, 0, 50.3, horizon, outcomes)
+        exact = exact_risks(each.design, each.draws.centre, person, 0, 50.3, horizon, outcomes)
         found = each.predict(person, 50.3, horizon, diseases=np.ravel(outcomes), paths=1)
         np.testing.assert_allclose(found[0, :, 0], exact, rtol=1e-9)
 
@@ -66,7 +70,7 @@ def test_risks_are_probabilities_that_never_fall_even_under_extreme_parameters(s
     fit = fit_at(model, z)
     wild = np.random.default_rng(seed).normal(0, spread, (1, len(z)))
     predictor = replace(Predictor.of(fit, sorted(horizons), endpoints=ENDPOINTS, paths=40, seed=seed), draws=wild)
-    risks = predictor.array(model.cohort, "entry").to_numpy()
+    risks = all_risks(predictor, model.cohort, "entry").to_numpy()
     blank = np.isnan(fit.predict(model.cohort, "entry", 1, endpoints=ENDPOINTS, paths=1).to_numpy()[..., 0])
     assert ((risks[~blank] >= 0) & (risks[~blank] <= 1)).all()
     assert (np.diff(risks[~blank]) >= -1e-15).all()
@@ -78,7 +82,7 @@ def test_a_persons_risks_depend_on_nothing_else_in_the_call(fit, monkeypatch):
     for rows in ([3], [20, 7, 11]):
         alone = fit.predict(cohort.take(rows), "entry", 5, diseases=["D4", "D2"])
         np.testing.assert_array_equal(alone, everything.isel(person=rows).sel(disease=["D4", "D2"], horizon=[5]))
-    monkeypatch.setattr(prediction, "_PEOPLE_AT_ONCE", 2)
+    monkeypatch.setattr(predictor_module, "_PEOPLE_AT_ONCE", 2)
     np.testing.assert_array_equal(fit.predict(cohort, "entry", [0.4, 5, 12], endpoints=ENDPOINTS), everything)
     assert not np.array_equal(fit.predict(cohort, "entry", 5, seed=1), fit.predict(cohort, "entry", 5), equal_nan=True)
 
@@ -148,7 +152,7 @@ def test_who_and_what_gets_no_risk(fit):
 def test_death_competes_for_people_whose_table_has_no_deaths(fit):
     without, with_column = fit.predict(newcomers([]), 50, 10), fit.predict(newcomers([], died=False), 50, 10)
     np.testing.assert_array_equal(without, with_column)
-    net = Predictor.of(fit, 10, death_competes=False).array(newcomers([]), 50)
+    net = all_risks(Predictor.of(fit, 10, death_competes=False), newcomers([]), 50)
     assert net.sel(disease="D2") > without.sel(disease="D2")
 
 
@@ -179,7 +183,7 @@ def test_an_absurd_covariate_still_gives_probabilities(fit):
 
 
 def test_draws_give_a_mean_and_its_interval(fit):
-    draws = fit.centre + 0.1 * np.random.default_rng(0).normal(size=(40, len(fit.centre)))
+    draws = fit.draws.centre + 0.1 * np.random.default_rng(0).normal(size=(40, len(fit.draws.centre)))
     sampled, person = fit_at(fit.model, draws, method="nuts"), newcomers([(0, "D5", 49.0), (0, "D3", 45.0)])
     exact = np.array([exact_risks(fit.design, z, person, 0, 50.0, 2.0, [["D2"]])[0] for z in draws])
     risks = sampled.predict(person, 50, 2, diseases=["D2", "D3"], interval=0.8, paths=20_000)
@@ -224,7 +228,7 @@ def test_too_many_risks_for_memory_can_still_be_streamed(fit, tmp_path, monkeypa
     cohort = fit.model.cohort
     expected = fit.predict(cohort, "entry", [1, 5]).to_series()
     monkeypatch.setattr(prediction, "MAX_CELLS", 100)
-    monkeypatch.setattr(prediction, "_PEOPLE_AT_ONCE", 4)
+    monkeypatch.setattr(predictor_module, "_PEOPLE_AT_ONCE", 4)
     with pytest.raises(dx.DxtopicsError, match="write_risks"):
         fit.predict(cohort, "entry", [1, 5])
     fit.write_risks(tmp_path / "risks.parquet", cohort, "entry", [1, 5])

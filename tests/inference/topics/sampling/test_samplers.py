@@ -26,7 +26,7 @@ def model(small_model):
 
 def test_nuts_draws_from_the_posterior(nuts):
     # Stein's identity: under the posterior, E[gradient] = 0 and E[(z − mean) · gradient] = −1 in every coordinate.
-    draws = nuts.point_draws(800)
+    draws = nuts.draws.for_points(800)
     gradients = np.array([e_step(nuts.model.shards, nuts.layout, z, with_counts=False).gradient for z in draws])
     assert np.abs(gradients.mean(0) / gradients.std(0)).max() < 0.2
     assert ((draws - draws.mean(0)) * gradients).mean() == pytest.approx(-1, abs=0.05)
@@ -86,12 +86,12 @@ def as_pymc_draws(fit, chains):
 @settings(max_examples=5, deadline=None, derandomize=True)
 @given(st.integers(0, 1000))
 def test_label_switching_between_and_within_chains_is_undone(nuts, seed):
-    chains, rng = nuts.chains[:, :20], np.random.default_rng(seed)
+    chains, rng = nuts.draws.chains[:, :20], np.random.default_rng(seed)
     switched = np.array([[nuts.layout.reorder_topics(z, rng.permutation(2)) for z in chain] for chain in chains])
     draws = as_pymc_draws(nuts, switched)
     fit = dx.from_pymc(nuts.model, draws.assign(own=2 * draws["carryover"]), like=nuts)
     assert fit.method == "pymc"
-    assert fit.chains == pytest.approx(chains)
+    assert fit.draws.chains == pytest.approx(chains)
     assert np.allclose(fit.idata["hyperparameters"]["own"], 2 * fit.idata["parameters"]["carryover"])
     expected = nuts.idata["posterior"].to_dataset().isel(draw=slice(20))
     xr.testing.assert_allclose(fit.idata["posterior"].to_dataset(), expected)
@@ -100,7 +100,7 @@ def test_label_switching_between_and_within_chains_is_undone(nuts, seed):
 def test_fits_align_to_each_other():
     model, _ = awkward_model(0)
     fit = dx.fit(model, restarts=0)
-    other = dx.from_pymc(fit.model, as_pymc_draws(fit, fit.chains))
+    other = dx.from_pymc(fit.model, as_pymc_draws(fit, fit.draws.chains))
     other.idata["posterior"]["loadings"].data = fit.loadings().to_numpy()[None, None, [1, 2, 0]]
     before, renumbered = fit.hazards(0.9), fit.aligned_to(other)
     assert renumbered.hazards(0.9).to_numpy() == pytest.approx(before.to_numpy()[[1, 2, 0]])
@@ -110,7 +110,7 @@ def test_fits_align_to_each_other():
 
 
 def test_draws_that_do_not_belong_are_refused(nuts):
-    draws = as_pymc_draws(nuts, nuts.chains[:, :4])
+    draws = as_pymc_draws(nuts, nuts.draws.chains[:, :4])
     for wrong, message in (
         (draws.drop_vars("affinity"), "lack 'affinity'"),
         (draws.isel(topic=[0]), "topic axis differs"),
@@ -124,7 +124,7 @@ def test_draws_that_do_not_belong_are_refused(nuts):
 def test_a_seed_gives_one_fit_on_any_number_of_threads(model, em, monkeypatch):
     def chains(seed, threads):
         monkeypatch.setattr(nuts_module, "thread_count", lambda: threads)
-        return dx.fit(model, "nuts", start=em, seed=seed, draws=5, tune=20, chains=2).chains
+        return dx.fit(model, "nuts", start=em, seed=seed, draws=5, tune=20, chains=2).draws.chains
 
     first = chains(0, 1)
     assert np.array_equal(first, chains(0, 3))
@@ -138,7 +138,7 @@ def test_short_runs_say_that_they_have_not_converged(model, em):
     with pytest.warns(dx.DxtopicsWarning, match="ADVI has not converged"):
         one, again = (dx.fit(model, "advi", start=em, max_iterations=20, draws=5) for _ in range(2))
     assert not one.converged
-    assert np.array_equal(one.chains, again.chains)
+    assert np.array_equal(one.draws.chains, again.draws.chains)
     assert [problem.name for problem in one.diagnose().problems] == ["convergence"]
 
 

@@ -28,10 +28,12 @@ def test_explain_takes_each_diagnosis_away():
         strict=True,
     ):
         assert found == pytest.approx(
-            exact_risks(fit.design, fit.centre, cohort(*without), 0, 50, 3, [["D2"]])[0], rel=4e-3
+            exact_risks(fit.design, fit.draws.centre, cohort(*without), 0, 50, 3, [["D2"]])[0], rel=4e-3
         )
 
-    sampled = fit_at(fit.model, fit.centre + 0.1 * np.random.default_rng(0).normal(size=(20, len(fit.centre))), "nuts")
+    sampled = fit_at(
+        fit.model, fit.draws.centre + 0.1 * np.random.default_rng(0).normal(size=(20, len(fit.draws.centre))), "nuts"
+    )
     table = sampled.explain(cohort(), "p0", "both", 50, 3, endpoints={"both": ["D2", "D4"]}, washout=2, interval=0.9)
     assert sorted(table.index[:-1]) == ["D3", "D6"]
     assert ((table["ratio_lower"] < table["ratio"]) & (table["ratio"] < table["ratio_upper"])).all()
@@ -47,7 +49,7 @@ def test_explain_takes_each_diagnosis_away():
 
 def test_covariate_effects_are_contrasts_with_intervals(fitted):
     table = fitted.covariate_effects()
-    gamma = fitted.layout.values(fitted.centre)["covariate_effect"][0]
+    gamma = fitted.layout.values(fitted.draws.centre)["covariate_effect"][0]
     np.testing.assert_allclose(table["effect"], gamma - gamma.mean())
     np.testing.assert_allclose(table["ratio_upper"], np.exp(table["upper"]))
     assert ((table["lower"] < table["effect"]) & (table["effect"] < table["upper"])).all()
@@ -72,7 +74,7 @@ def test_scores_are_observed_less_expected_the_slow_way():
     for d, code in enumerate(design.diseases[:-1]):
         onset = cohort.diagnoses[cohort.diagnoses["code"] == code].set_index("person")["age"].reindex(people["person"])
         eligible = ~people["person"].isin(cohort.unknown_onset.query("code == @code")["person"]).to_numpy()
-        eligible &= np.array([design.possible_for(each)[d] for each in sex])
+        eligible &= np.array([not each or design.single_sex[d] in ("", each) for each in sex])
         entry, stop = people["entry_age"].to_numpy(), np.fmin(people["exit_age"].to_numpy(), onset.to_numpy())
         for year in range(100):
             time = eligible * (np.minimum(stop, year + 1) - np.maximum(entry, year)).clip(0)
@@ -178,7 +180,7 @@ def test_recalibration_recovers_shifted_base_rates_and_changes_nothing_else(fitt
     moved = dx.load(tmp_path / "moved.nc")
     np.testing.assert_allclose(moved.design.base - before, shift, atol=0.15)
     np.testing.assert_array_equal(fitted.design.base, before)
-    np.testing.assert_allclose(moved.centre, fitted.centre)
+    np.testing.assert_allclose(moved.draws.centre, fitted.draws.centre)
     np.testing.assert_array_equal(moved.loadings(), fitted.loadings())
     assert moved.hazards(interval=0.9).notnull().all()
     assert "base_shift" not in fitted.idata["aggregates"]

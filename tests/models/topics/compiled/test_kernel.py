@@ -9,7 +9,7 @@ from topic_oracle import awkward_model, dense_bins, dense_log_likelihood, make_c
 
 import dxtopics as dx
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.models.topics.compiled.kernel import ACTIVATIONS
+from dxtopics.models.topics.compiled.sums import ACTIVATIONS
 from dxtopics.models.topics.likelihood import by_person, local_shards, person_log_likelihood, run_pass
 from dxtopics.models.topics.parameters import Layout
 

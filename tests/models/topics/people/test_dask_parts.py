@@ -45,7 +45,7 @@ def test_a_cluster_gives_the_same_fit_even_if_a_worker_is_killed(client, model, 
     spread = dx.fit(model, restarts=0, client=client)
     client.wait_for_workers(2)
     assert killed and killed[0] not in client.run(os.getpid).values()
-    np.testing.assert_allclose(spread.chains, fit.chains, atol=1e-8)
+    np.testing.assert_allclose(spread.draws.chains, fit.draws.chains, atol=1e-8)
     assert spread.model.shards is model.shards
 
 

@@ -125,7 +125,7 @@ def test_predictive_draws_are_histories(model, nuts):
     assert ((prior == 0) | ((prior > 30) & (prior <= 82))).all()
     assert len(np.unique((prior > 0).sum(["person", "disease"]))) > 1
 
-    values = nuts.layout.split(nuts.chains[:, :10])
+    values = nuts.layout.split(nuts.draws.chains[:, :10])
     terms = nuts.idata["parameters"].to_dataset().isel(draw=slice(10))
     draws = terms.assign({f"{name}_z": (terms[name].dims, z) for name, z in values.items()})
     tree = xr.DataTree.from_dict({"posterior": draws.drop_dims("covariate")})

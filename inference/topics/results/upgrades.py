@@ -1,0 +1,20 @@
+"""The steps that bring a saved fit from each released format version to the next, as it is loaded."""
+
+from collections.abc import Callable
+from typing import Any
+
+import xarray as xr
+
+# A design as it is saved in JSON.
+type Settings = dict[str, Any]
+
+
+def _from_version_1(settings: Settings, tree: xr.DataTree) -> None:
+    # From version 2 a design lists its terms, so any that a later release adds is switched off for it.
+    settings["terms"] = [
+        *("age_trend", "disease_age", "stratum_effect", "topic_level", "affinity", "topic_age"),
+        *("baseline", "baseline_age", "covariate_effect", "carryover", "evidence_weight", "decay"),
+    ]
+
+
+UPGRADES: dict[int, Callable[[Settings, xr.DataTree], None]] = {1: _from_version_1}
