@@ -13,7 +13,7 @@ PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
     "Cohorts": "read_cohort read_partitions nafld Cohort CohortReport",
     "Topic models": "TopicModel Priors fit Fit load from_pymc simulate source_em",
-    "Checks and comparison": "predictive_checks compare choose_topics compare_methods evaluate Evaluation report",
+    "Checks and comparison": "predictive_checks compare choose_topics compare_methods evaluate Evaluation project report",
     "Plots": " ".join(f"plots.{name}" for name in dx.plots.__all__),
     "Networks": "Table Network chest_clinic read_network JunctionTree BruteForce MessagePassing plot_network",
     "Errors": "DxtopicsError DxtopicsWarning",

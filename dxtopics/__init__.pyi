@@ -7,6 +7,7 @@ from .datasets import nafld as nafld
 from .errors import DxtopicsError as DxtopicsError
 from .errors import DxtopicsWarning as DxtopicsWarning
 from .evaluation.holdout import evaluate as evaluate
+from .evaluation.projection import project as project
 from .evaluation.result import Evaluation as Evaluation
 from .inference.networks.brute_force import BruteForce as BruteForce
 from .inference.networks.junction_tree import JunctionTree as JunctionTree
