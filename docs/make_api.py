@@ -11,7 +11,7 @@ import dxtopics as dx
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
-    "Cohorts": "read_cohort read_partitions nafld Cohort CohortReport",
+    "Cohorts": "read_cohort read_partitions nafld Cohort CohortReport Coding",
     "Topic models": "TopicModel Priors fit Fit load from_pymc simulate source_em",
     "Checks and comparison": "predictive_checks compare choose_topics compare_methods evaluate Evaluation project report",
     "Plots": " ".join(f"plots.{name}" for name in dx.plots.__all__),

@@ -1,4 +1,5 @@
 from . import plots as plots
+from .cohort import Coding as Coding
 from .cohort import Cohort as Cohort
 from .cohort import CohortReport as CohortReport
 from .cohort import read_cohort as read_cohort

@@ -3,7 +3,7 @@
 import io
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import asdict, fields
 
 import numpy as np
@@ -63,7 +63,7 @@ def read_tree(path: str | os.PathLike[str]) -> tuple[Design, xr.DataTree]:
     return design, tree.drop_nodes("design")
 
 
-def _require(path: str | os.PathLike[str], node: xr.DataTree, names: Iterable[str]) -> None:
+def _require(path: str | os.PathLike[str], node: Container[str], names: Iterable[str]) -> None:
     if missing := [name for name in names if name not in node]:
         raise DxtopicsError(f"{path} is incomplete: it lacks {', '.join(missing)}. Save the fit again.")
 

@@ -34,8 +34,9 @@ type Rows = Any
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 compiled: Any = njit(**_OPTIONS)
 # These make no arrays, so they need no reference counts, which would cost more than their arithmetic.
-lean: Any = njit(**_OPTIONS | {"_nrt": False})
-inlined: Any = njit(**_OPTIONS | {"_nrt": False, "forceinline": True})
+_LEAN: dict[str, Any] = _OPTIONS | {"_nrt": False}
+lean: Any = njit(**_LEAN)
+inlined: Any = njit(forceinline=True, **_LEAN)
 
 
 def lanes_for(n_topics: int) -> Lanes:

@@ -44,7 +44,7 @@ def test_chains_that_disagree_stick_or_diverge_are_named(nuts, copy_of):
 
 def test_chains_that_never_move_are_not_passed(nuts):
     stuck = assemble(nuts.model, nuts.draws.chains[:, [0] * 8], method="nuts", converged=True, groups={})
-    assert {"R-hat", "effective size"} <= set(problems(stuck))
+    assert {"R-hat", "effective size"} <= set(problems(dx.Fit(stuck.design, stuck.idata)))
 
 
 def test_an_influential_person_is_counted_but_not_named(nuts, copy_of):

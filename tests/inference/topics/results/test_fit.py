@@ -129,7 +129,7 @@ def test_a_failed_save_leaves_the_old_file(fit, tmp_path, monkeypatch):
     path.write_text("earlier work")
 
     def fail(_, draft, **__):
-        draft.write_text("half")
+        draft.write(b"half")
         raise OSError("disk full")
 
     monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)

@@ -168,7 +168,7 @@ def test_every_way_to_give_each_persons_age(fit):
 
 def test_row_numbers_are_never_mistaken_for_ids(fit):
     cohort = fit.model.cohort.take([1, 2, 3])
-    ages = cohort.people["entry_age"].copy()
+    ages = pd.Series(cohort.people["entry_age"].to_numpy())
     cohort.people["person"] = ["1", "2", "3"]
     np.testing.assert_array_equal(fit.predict(cohort, ages, 1)["at_age"], ages)
     cohort.people["person"] = ["2", "1", "0"]
