@@ -19,7 +19,7 @@ from dxtopics.inference.topics.results.draws import Draws
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.storage import read_tree, write_tree
 from dxtopics.inference.topics.risks import explanation, prediction
-from dxtopics.inference.topics.studies import association, replication
+from dxtopics.inference.topics.studies import association, matching, replication, scores
 
 
 class Fit(Fitted):
@@ -51,9 +51,9 @@ class Fit(Fitted):
     write_risks = prediction.write_risks
     explain = explanation.explain
     covariate_effects = association.covariate_effects
-    scores = association.scores
-    hazard_ratios = replication.hazard_ratios
-    match_topics = replication.match_topics
+    scores = scores.scores
+    hazard_ratios = matching.hazard_ratios
+    match_topics = matching.match_topics
     never_recorded = replication.never_recorded
     recalibrate = replication.recalibrate
     aligned_to = renumbering.aligned_to
