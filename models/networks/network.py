@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from dxtopics.models.networks.cases import Cases
 
+_ROUNDING = 1e-14
+
 
 class CycleError(DxtopicsError):
     """Arrows that lead back to where they began. `node` is one of the nodes on the way."""
@@ -169,15 +171,19 @@ def _node_of(table: Table) -> str:
 
 
 def _as_probabilities(table: Table) -> Table:
-    empty = ~(table.values.max(axis=-1) > 0)
-    if empty.any():
+    # Rows that already sum to 1 are kept as they are, so that saving and reading changes no digit.
+    totals = np.add.reduce(np.minimum(table.values, 2), axis=-1, keepdims=True)
+    gaps = np.abs(totals - 1)
+    if (widest := np.maximum.reduce(gaps, axis=None)) < _ROUNDING:
+        return table
+    if widest < 0.5:  # as in files, whose digits are rounded; no sum has overflowed or underflowed
+        scaled = table.values / totals
+    elif (empty := ~(totals[..., 0] > 0)).any():
         row = f"the row for {describe_cell(table.states, np.argwhere(empty)[0])}" if table.given else "its only row"
         raise DxtopicsError(f"In the table of {table.axes[-1]!r}, {row} has no positive weight. Give it one.")
-    # Rows that already sum to 1 are kept as they are, so that saving and reading changes no digit.
-    is_exact = np.abs(np.minimum(table.values, 2).sum(axis=-1, keepdims=True) - 1) < 1e-14
-    if is_exact.all():
-        return table
-    return table_of(table.states, np.where(is_exact, table.values, table.normalise().values), table.given)
+    else:
+        scaled = table.normalise().values
+    return table_of(table.states, np.where(gaps < _ROUNDING, table.values, scaled), table.given)
 
 
 def _parents_first(parents: dict[str, tuple[str, ...]]) -> list[str]:

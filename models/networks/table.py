@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
 def checked_shape(states: Mapping[str, Sequence[str]], advice: str = "Use fewer axes or states.") -> tuple[int, ...]:
     """Return the shape of a table over `states`, refusing one that is too large before it is allocated."""
-    shape = tuple(len(names) for names in states.values())
+    shape = tuple(map(len, states.values()))
     if len(shape) > MAX_AXES or math.prod(shape) > MAX_ENTRIES:
         raise DxtopicsError(
             f"A table over {listing(states)} is too large for memory: it has {len(shape):,} axes and about "
@@ -50,7 +50,7 @@ def checked_states(axis: object, states: Iterable[object]) -> tuple[str, ...]:
         raise DxtopicsError(f"The name of a node or axis must be text and not empty, unlike {axis!r}.")
     if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
         raise DxtopicsError(f"Give the states of {axis!r} as a list, such as ['yes', 'no'].")
-    names = tuple(str(state) for state in states)
+    names = tuple(map(str, states))
     if not names or "" in names:
         raise DxtopicsError(f"{axis!r} needs at least one state, and every state needs a name.")
     if (name := repeated(names)) is not None:

@@ -11,7 +11,7 @@ from network_examples import binary, random_network
 from numpy.testing import assert_allclose
 
 import dxtopics as dx
-from dxtopics.models.networks.formats import files
+from dxtopics.models.networks.formats import files, xml_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pyagrum")
 BIF = """network rain {
@@ -41,6 +41,23 @@ potential (grass | rain) {
   data = (( 6 3 1 )  % rain=yes
           ( 1 2 7 ));
 }
+"""
+XMLBIF = """<?xml version="1.0" encoding="US-ASCII"?>
+<!DOCTYPE BIF [ <!ELEMENT BIF ( NETWORK )*> <!ATTLIST VARIABLE TYPE (nature|decision|utility) "nature"> ]>
+<BIF VERSION="0.3"><NETWORK><NAME>rain</NAME>
+<VARIABLE TYPE="nature"><NAME>rain</NAME><OUTCOME>yes</OUTCOME><OUTCOME>no</OUTCOME></VARIABLE>
+<VARIABLE><NAME> grass </NAME><OUTCOME>wet</OUTCOME><OUTCOME>damp</OUTCOME><OUTCOME>dry</OUTCOME></VARIABLE>
+<DEFINITION><FOR>rain</FOR><TABLE>0.123456789012345 0.876543210987655</TABLE></DEFINITION>
+<DEFINITION><FOR>grass</FOR><GIVEN>rain</GIVEN><TABLE>0.6 0.3 0.1 <!-- no --> 0.1 0.2 0.7</TABLE></DEFINITION>
+</NETWORK></BIF>
+"""
+XDSL = """<?xml version="1.0" encoding="ISO-8859-1"?>
+<smile version="1.0" id="rain"><nodes>
+<cpt id="rain"><state id="yes" /><state id="no" />
+  <probabilities>0.123456789012345 0.876543210987655</probabilities></cpt>
+<cpt id="grass"><state id="wet" /><state id="damp" /><state id="dry" />
+  <parents>rain</parents><probabilities>0.6 0.3 0.1 0.1 0.2 0.7</probabilities></cpt>
+</nodes></smile>
 """
 ROWS = "  (no) 0.1, 0.2, 0.7;\n  (yes) 0.6, 0.3, 0.1;\n"
 
@@ -74,6 +91,13 @@ def read(tmp_path):
         "class rain {\n inputs = ();" + NET[NET.index("\n") :] + "}",
         NET.replace("(( 6 3 1 )", "( 6 3 1").replace("( 1 2 7 ))", "1 2 7 )"),
         NET.replace("  data = ((", '  model_data = ( if (rain == "yes", Distribution (1, 2), 3 * 4) );\n  data = (('),
+        NET.replace('"yes" "no"', "yes no "),
+        XMLBIF,
+        "\ufeff"
+        + XMLBIF.lower().replace("doctype", "DOCTYPE").replace("!element", "!ELEMENT").replace("!attlist", "!ATTLIST"),
+        XDSL,
+        gzip.compress(XDSL.encode()),
+        XDSL.replace("ISO-8859-1", "UTF-16").encode("utf-16"),
     ],
     ids=lambda _: "",
 )
@@ -82,6 +106,52 @@ def test_dialects_give_the_same_network_with_rows_by_label_and_all_digits(read, 
     assert network.states == {"rain": ("yes", "no"), "grass": ("wet", "damp", "dry")}
     assert network["rain"]["yes"] == 0.123456789012345
     assert_allclose(network["grass"], [[0.6, 0.3, 0.1], [0.1, 0.2, 0.7]], rtol=1e-15)
+
+
+def test_names_may_have_spaces_in_them(read):
+    spaced = BIF.replace("yes", "never smoked").replace("no", "ex smoker").replace("rain", "smoking status")
+    network = read(spaced)
+    assert network.states["smoking status"] == ("never smoked", "ex smoker")
+    assert network["grass"]["never smoked", "wet"] == 0.6
+    assert read(spaced.replace("(ex smoker)", "( ex smoker )")) == network
+
+
+@pytest.mark.parametrize("suffix", ["net", "bifxml", "xdsl"])
+def test_pyagrums_files_give_its_tables(tmp_path, suffix):
+    peer = gum.BayesNet()
+    peer.add(gum.DiscretizedVariable("age", "", [40, 60, 80]))
+    peer.add(gum.LabelizedVariable("smoke", "", ["5%", "20%", "more"]))
+    peer.add(gum.RangeVariable("visits", "", 0, 1))
+    peer.add(gum.LabelizedVariable("copd", "", ["yes", "no"]))
+    for parent in "smoke", "age", "visits":
+        peer.addArc(parent, "copd")
+    gum.initRandom(1)
+    peer.generateCPTs()
+    gum.saveBN(peer, str(path := tmp_path / f"copd.{suffix}"))
+    network = dx.read_network(path)
+    assert network.states["age"] == ("[40;60[", "[60;80]")
+    assert network.states["smoke"] == ("5%", "20%", "more")
+    assert_allclose(network["copd"].aligned(peer.cpt("copd").names[::-1]), peer.cpt("copd").toarray(), atol=2e-6)
+
+
+def test_in_xdsl_the_last_parent_varies_fastest_and_a_node_may_be_deterministic(read):
+    slip = """<deterministic id="slip"><state id="tø" /><state id="no" /><parents>rain grass</parents>
+    <resultingstates>tø tø no tø no no</resultingstates></deterministic></nodes>"""
+    text = XDSL.replace("</nodes>", slip)
+    assert read(text.encode("latin-1"))["slip"].slice({"slip": "tø"}).values.tolist() == [[1, 1, 0], [1, 0, 0]]
+    with pytest.raises(dx.DxtopicsError, match="this version's order is unknown"):
+        read(text.replace("</nodes>", '</nodes><extensions><genie app="aGrUM 9.0.0" /></extensions>'))
+
+
+def test_xml_entities_are_never_expanded_and_elements_are_limited(read, tmp_path, monkeypatch):
+    (other := tmp_path / "other.txt").write_text("wet")
+    for doctype in '[<!ENTITY w "wet">]', f'[<!ENTITY w SYSTEM "{other.as_uri()}">]', f'SYSTEM "{other.as_uri()}"':
+        with pytest.raises(dx.DxtopicsError, match=r"line \d: the XML entity 'w' is not read"):
+            read(re.sub(r"\[.*\]", doctype, XMLBIF).replace("wet", "&w;"))
+    assert read(XMLBIF.replace("wet", "&lt;5")).states["grass"][0] == "<5"
+    monkeypatch.setattr(xml_files, "MAX_ELEMENTS", 10)
+    with pytest.raises(dx.DxtopicsError, match="limit of 10 XML elements"):
+        read(XMLBIF)
 
 
 def test_hugin_numbered_and_interval_nodes_are_named_by_their_values(read):
@@ -113,12 +183,25 @@ def test_hugin_numbered_and_interval_nodes_are_named_by_their_values(read):
         (NET, "1 2 7", "0 0 0", "line 10: .* rain=no has no positive weight"),
         (NET, "1 2 7", "1 2", "line 10: a row of 'grass' needs 3 numbers"),
         (NET, "1 2 7", "0,1 0,2 0,7", "line 10: .* decimal points"),
-        (NET, "1 2 7", "1 2 1e999", "line 8: .* infinite"),
+        (NET, "1 2 7", "1 2 1e999", "line 10: .* infinite"),
         (NET, "( 1 2 7 )", "", "line 9: a row is missing"),
         (NET, "  data = ((", "  fading = ((", "line 8: .* no `data`"),
         (NET, "node rain", "continuous node rain", "line 2: 'rain' is a continuous node"),
         (NET, "node rain", "decision rain", "line 2: 'rain' is a decision node"),
-        (NET, "net {", "<xml> {", "not a BIF or Hugin NET file.*line 1"),
+        (NET, "net {", "graph {", "not a BIF, Hugin NET, XMLBIF or XDSL file.*line 1"),
+        (NET, '"yes" "no"', "never smoked ex smoker ", "line 7: .* has a space in it"),
+        (NET, '"yes" "no"', "yes, no", "line 2: .* without commas"),
+        (XMLBIF, "0.2 0.7", "0.9", "line 7: 'grass' needs 6 numbers, but has 5"),
+        (XMLBIF, "0.2 0.7", "0.2 0.07", "line 7: the row of 'grass' for rain=no sums to 0.37"),
+        (XMLBIF, "0.2 0.7", "0,2 0,7", "line 7: .* decimal points"),
+        (XMLBIF, "0.2 0.7", "0.2 nan", "line 7: 'nan' is infinite or undefined"),
+        (XMLBIF, 'TYPE="nature"', 'TYPE="decision"', "line 4: 'rain' is a decision node"),
+        (XMLBIF, "<GIVEN>rain", "<GIVEN>rian", "line 7: .* Did you mean 'rain'"),
+        (XMLBIF, "</NETWORK></BIF>", "", "line 9: this is not valid XML"),
+        (XMLBIF, "US-ASCII", "Klingon", "line 1: the declared encoding"),
+        (XDSL, "cpt", "noisymax", "line 3: 'rain' is a noisymax node"),
+        (XDSL, "</nodes>", "</nodes><dynamic />", "line 7: this is a dynamic network"),
+        (XDSL, "smile", "html", "line 2: <html> starts neither"),
         (NET, NET, " ", "it is empty"),
     ],
     ids=lambda value: value[:12],
@@ -146,7 +229,7 @@ def test_unreadable_and_oversized_files(read, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("text", [BIF, NET], ids=["bif", "net"])
+@pytest.mark.parametrize("text", [BIF, NET, XMLBIF, XDSL], ids=["bif", "net", "xmlbif", "xdsl"])
 def test_fuzzed_files_give_a_valid_network_or_a_located_error(read, text):
     rng, pieces = random.Random(0), re.findall(r"[\w.]+|\s+|.", text)
     extras = [
