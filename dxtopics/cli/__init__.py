@@ -13,7 +13,8 @@ from dxtopics.cli.fitting import fit
 from dxtopics.cli.prediction import evaluate, predict, report
 from dxtopics.cli.query import query
 from dxtopics.cli.simulation import simulate
-from dxtopics.errors import DxtopicsError
+from dxtopics.cli.stopping import stopped_by_signals
+from dxtopics.errors import DxtopicsError, printable
 
 app = typer.Typer(
     help="Learn disease topics from first diagnoses, predict risks, and query Bayesian networks.",
@@ -35,12 +36,17 @@ app.command()(query)
 
 def main() -> None:
     """Run the command line, turning bad input into one line and a non-zero exit code."""
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {_one_line(message)}\n"
     # Searching the libraries' objects for garbage, as they load and again at exit, is a third of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        app()
+        with stopped_by_signals():
+            app()
     except (DxtopicsError, OSError) as error:
-        print("error:", " ".join(str(error).split()), file=sys.stderr)
+        print("error:", _one_line(error), file=sys.stderr)
         sys.exit(1)
+
+
+def _one_line(message: object) -> str:
+    return printable(" ".join(str(message).split()))

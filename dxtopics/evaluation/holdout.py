@@ -32,6 +32,7 @@ from dxtopics.models.topics.people.at_risk import (
     SAME_AGE,
     Onsets,
     eligible_diseases,
+    person_weights,
     sex_numbers,
     under_observation,
 )
@@ -196,10 +197,6 @@ def covered_people(design: Design, people: pd.DataFrame, ages: Floats, longest: 
     return covered
 
 
-def sampling_weights(people: pd.DataFrame) -> Floats:
-    return np.asarray(people["weight"].to_numpy(float)) if "weight" in people else np.ones(len(people))
-
-
 def was_trained_on(fit: Fit, cohort: Cohort) -> Flags:
     """(person,): who is among the training people. A fit without them can recognise only its whole cohort."""
     digests = fit.idata.attrs["cohort_digest"], fit.idata.attrs.get("recalibration_digest")
@@ -232,7 +229,7 @@ class _Study:
         design, people, competes = fit.design, cohort.people, predictor.death_competes
         self.labels = dict(zip(design.codes, design.labels, strict=True))
         self.sex = sex_numbers(people)
-        self.weight = sampling_weights(people)
+        self.weight = person_weights(cohort)
         # Rounding makes ties of times that differ only by the arithmetic of ages.
         self.exit_time = (people["exit_age"].to_numpy() - ages).round(_DECIMALS)
         self.dies = people["died"].to_numpy(bool) if competes else np.zeros(len(people), dtype=bool)

@@ -11,12 +11,12 @@ import pandas as pd
 from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.evaluation.holdout import covered_people, sampling_weights
+from dxtopics.evaluation.holdout import covered_people
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.intervals import check_interval
 from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.models.topics.people import landmark
-from dxtopics.models.topics.people.at_risk import under_observation
+from dxtopics.models.topics.people.at_risk import person_weights, under_observation
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
 _MOST_YEARS = 150
@@ -97,7 +97,7 @@ def project(
 
 def _totals(predictor: Predictor, cohort: Cohort, ages: Floats) -> Floats:
     """(sum, in the year or by its end, outcome, year). The sums are of people at risk, their risks, and the squares."""
-    weight, totals = sampling_weights(cohort.people), np.zeros((3, 2, *predictor.shape))
+    weight, totals = person_weights(cohort), np.zeros((3, 2, *predictor.shape))
     for rows, found in predictor.chunks(cohort, ages):
         cumulative = np.nan_to_num(found)
         totals[0] += (cumulative[..., -1:] > 0).sum(0)
