@@ -1,7 +1,7 @@
 """Fitting by PyMC's ADVI, in coordinates that are whitened at the EM mode."""
 
 import warnings
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import DRAWS, check_counts
+from dxtopics.inference.topics.sampling.target import Attributes, LogDensity, Target
 from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, find_mode
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts
@@ -42,12 +43,7 @@ def fit_advi(
     progress: bool | None = None,
 ) -> Fitted:
     """A normal approximation to the posterior, and draws from it. See `fit` for the options."""
-    check_counts(max_iterations=(max_iterations, 1))
-    check_counts(
-        **{name: (value, 4) for name, value in (("draws", draws), ("batch_size", batch_size)) if value is not None}
-    )
-    if not tolerance > 0:
-        raise DxtopicsError(f"tolerance must be positive, not {tolerance!r}.")
+    _check_options(tolerance, max_iterations, draws=draws, batch_size=batch_size)
     shards, people = model.local_shards("ADVI"), model.survey.people
     check_draws_fit(model, draws or DRAWS)
     if batch_size is None:
@@ -60,32 +56,52 @@ def fit_advi(
     size, rng = mode.layout.size, np.random.default_rng(seed)
     # The Hessian's passes are over everyone, and should not outweigh the steps.
     posterior = Whitened(mode, full_hessian=size <= _SMALL and size * n_batches <= 5 * _SMALL)
-    batches = Minibatches(posterior, shards, n_batches, rng)
+    target = replace(posterior.target(shards), log_density=Minibatches(posterior, shards, n_batches, rng))
+    draws = draws or (5 * DRAWS if size <= _SMALL and n_batches == 1 else DRAWS)
+    fit = run_advi(
+        target, seed=seed, draws=draws, tolerance=tolerance, max_iterations=max_iterations, progress=progress
+    )
+    fit.idata.attrs["batch_size"] = people // n_batches
+    return fit
+
+
+def run_advi(
+    target: Target,
+    *,
+    seed: int = 0,
+    draws: int = DRAWS,
+    tolerance: float = 0.1,
+    max_iterations: int = 10_000,
+    progress: bool | None = None,
+) -> Fitted:
+    """Approximate any target. Its density may be an unbiased estimate, as from minibatches."""
+    _check_options(tolerance, max_iterations, draws=draws)
     with progress_bar(progress) as advance:
-        monitor = _optimise(batches, size, seed, _Monitor(tolerance, max_iterations, advance))
+        monitor = _optimise(target.density, target.size, seed, _Monitor(tolerance, max_iterations, advance))
     if not monitor.converged:
         warnings.warn(
             f"ADVI has not converged in {monitor.iterations:,} steps. Raise max_iterations or batch_size, or use "
             "method='nuts'.",
             DxtopicsWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     mean, log_sd = monitor.estimate
-    draws = draws or (5 * DRAWS if size <= _SMALL and n_batches == 1 else DRAWS)
-    return posterior.result(
-        mean + np.exp(log_sd) * rng.standard_normal((1, draws, size)),
-        method="advi",
-        converged=monitor.converged,
-        groups={"advi": xr.Dataset({"elbo": ("advi_step", monitor.elbo), "movement": ("window", monitor.movements)})},
-        seed=seed,
-        tolerance=tolerance,
-        iterations=monitor.iterations,
-        batch_size=people // n_batches,
-    )
+    white = mean + np.exp(log_sd) * np.random.default_rng([seed, 2]).standard_normal((1, draws, target.size))
+    record = xr.Dataset({"elbo": ("advi_step", monitor.elbo), "movement": ("window", monitor.movements)})
+    attrs: Attributes = {"method": "advi", "converged": monitor.converged, "seed": seed, "tolerance": tolerance}
+    positions = np.apply_along_axis(target.position, -1, white)
+    return target.result(positions, {"advi": record}, attrs | {"iterations": monitor.iterations})
+
+
+def _check_options(tolerance: float, max_iterations: int, **sizes: int | None) -> None:
+    check_counts(max_iterations=(max_iterations, 1))
+    check_counts(**{name: (value, 4) for name, value in sizes.items() if value is not None})
+    if not tolerance > 0:
+        raise DxtopicsError(f"tolerance must be positive, not {tolerance!r}.")
 
 
 class Minibatches:
-    """Unbiased estimates of the whitened log posterior and its gradient, each from the next batch of people.
+    """Unbiased estimates of the log posterior and its gradient, each from the next batch of people.
 
     A batch supplies only the change since the centre, where the sum over everyone is known. That removes the noise of
     who happens to be in it, which would otherwise be several times the posterior's own spread.
@@ -101,17 +117,17 @@ class Minibatches:
         self.score = sum(point.score for point in self.at_centre)
         self.waiting: list[int] = []
 
-    def __call__(self, white: Floats) -> tuple[float, Floats]:
+    def __call__(self, z: Floats) -> tuple[float, Floats]:
         self.waiting = self.waiting or list(self.rng.permutation(len(self.batches)))
         batch, count, posterior = self.waiting.pop(), len(self.batches), self.posterior
         known = self.at_centre[batch]
-        point = e_step(self.batches[batch], posterior.layout, posterior.position(white), with_counts=False)
+        point = e_step(self.batches[batch], posterior.layout, z, with_counts=False)
         linear = float((self.score - count * known.score) @ (point.z - known.z))
         point = point._replace(
             log_likelihood=self.log_likelihood + count * (point.log_likelihood - known.log_likelihood) + linear,
             score=self.score + count * (point.score - known.score),
         )
-        return point.log_posterior, posterior.root.pull_back(point.gradient)
+        return point.log_posterior, point.gradient
 
 
 def _deal(shards: LocalParts, count: int, rng: np.random.Generator) -> list[LocalParts]:
@@ -137,7 +153,7 @@ def _joined(shards: list[Shard]) -> Shard:
 
 
 class _Density(ValueAndGradient, PythonOp):
-    def __init__(self, density: Callable[[Floats], tuple[float, Floats]]) -> None:
+    def __init__(self, density: LogDensity) -> None:
         self.density = density
 
     def make_node(self, *inputs: Any) -> Any:
@@ -189,7 +205,7 @@ class _Monitor:
         return self.averages[-1] if self.averages else np.asarray(self.total / self.iterations)
 
 
-def _optimise(density: Minibatches, size: int, seed: int, monitor: _Monitor) -> _Monitor:
+def _optimise(density: LogDensity, size: int, seed: int, monitor: _Monitor) -> _Monitor:
     with pm.Model(), config.change_flags(mode="FAST_COMPILE"):
         white = pm.Flat("white", shape=size)
         pm.Potential("posterior", _Density(density).make_node(white).outputs[0])

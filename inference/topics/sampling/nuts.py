@@ -9,10 +9,11 @@ import xarray as xr
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.checks.diagnostics import with_verdict
+from dxtopics.inference.topics.checks.convergence import with_verdict
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_counts
+from dxtopics.inference.topics.sampling.target import Attributes, Target
 from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, find_mode
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts, thread_count
@@ -44,21 +45,41 @@ def fit_nuts(
     progress: bool | None = None,
 ) -> Fitted:
     """Draws from the posterior. See `fit` for the options."""
-    check_counts(draws=(draws, 4), tune=(tune, 20), chains=(chains, 1))
-    if not 0 < target_accept < 1:
-        raise DxtopicsError(f"target_accept is a probability between 0 and 1, such as 0.9, not {target_accept!r}.")
+    _check_options(draws, tune, chains, target_accept)
     model.local_shards("NUTS")
     check_draws_fit(model, chains * draws)
     mode = find_mode(model, start, seed, progress)
     posterior = Whitened(mode, full_hessian=mode.layout.size <= _MOST_DENSE_PARAMETERS)
-    trace = _sample(posterior, seed, draws, tune, chains, target_accept, progress)
-    statistics = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS).drop_attrs()
-    white = trace["posterior"]["white"].to_numpy()
-    return with_verdict(
-        posterior.result(
-            white, method="nuts", converged=True, groups={"sample_stats": statistics}, seed=seed, tune=tune
-        )
+    shards = model.local_shards("NUTS")
+    target = posterior.target(_InThisThread(shards.items) if chains >= thread_count() else shards)
+    return run_nuts(
+        target, seed=seed, draws=draws, tune=tune, chains=chains, target_accept=target_accept, progress=progress
     )
+
+
+def run_nuts(
+    target: Target,
+    *,
+    seed: int = 0,
+    draws: int = 800,
+    tune: int = 150,
+    chains: int = 4,
+    target_accept: float = 0.9,
+    progress: bool | None = None,
+) -> Fitted:
+    """Sample any target, and record whether the chains converged. Several threads call its density at once."""
+    _check_options(draws, tune, chains, target_accept)
+    trace = _sample(target, seed, draws, tune, chains, target_accept, progress)
+    statistics = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS).drop_attrs()
+    positions = np.apply_along_axis(target.position, -1, trace["posterior"]["white"].to_numpy())
+    attrs: Attributes = {"method": "nuts", "converged": True, "seed": seed, "tune": tune}
+    return with_verdict(target.result(positions, {"sample_stats": statistics}, attrs))
+
+
+def _check_options(draws: int, tune: int, chains: int, target_accept: float) -> None:
+    check_counts(draws=(draws, 4), tune=(tune, 20), chains=(chains, 1))
+    if not 0 < target_accept < 1:
+        raise DxtopicsError(f"target_accept is a probability between 0 and 1, such as 0.9, not {target_accept!r}.")
 
 
 class _InThisThread(LocalParts):
@@ -69,16 +90,14 @@ class _InThisThread(LocalParts):
 
 
 def _sample(
-    posterior: Whitened, seed: int, draws: int, tune: int, chains: int, target_accept: float, progress: bool | None
+    posterior: Target, seed: int, draws: int, tune: int, chains: int, target_accept: float, progress: bool | None
 ) -> xr.DataTree:
-    size, shards = posterior.layout.size, posterior.model.local_shards("NUTS")
-    if chains >= thread_count():
-        shards = _InThisThread(shards.items)
+    size = posterior.size
 
     def density(white: Floats) -> tuple[float, Floats]:
         # A divergent path may overflow; nutpie takes a density that is not finite as the divergence it is.
         with np.errstate(all="ignore"):
-            return posterior.density(white, shards)
+            return posterior.density(white)
 
     target = nutpie.compiled_pyfunc.from_pyfunc(
         size,

@@ -1,9 +1,7 @@
 """The posterior that NUTS and ADVI explore, in coordinates that are nearly standard normal around the EM mode."""
 
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from dxtopics.arrays import Floats
@@ -15,6 +13,7 @@ from dxtopics.inference.topics.laplace.laplace import block_root, block_sums, sh
 from dxtopics.inference.topics.results.assembly import assemble
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import MAX_CELLS
+from dxtopics.inference.topics.sampling.target import Attributes, Target
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
@@ -63,23 +62,18 @@ class Whitened:
         )
         self.centre = mode.draws.centre + shift_of(mode, self.root)
 
-    def position(self, white: Floats) -> Floats:
-        return self.centre + self.root.colour(white)
+    def target(self, shards: Parts) -> Target:
+        def log_density(z: Floats) -> tuple[float, Floats]:
+            point = e_step(shards, self.layout, z, with_counts=False)
+            return point.log_posterior, point.gradient
 
-    def density(self, white: Floats, shards: Parts) -> tuple[float, Floats]:
-        """The log posterior and its gradient."""
-        point = e_step(shards, self.layout, self.position(white), with_counts=False)
-        return point.log_posterior, self.root.pull_back(point.gradient)
+        return Target(log_density, self.centre, self.root, self.result)
 
-    def result(
-        self, white: Floats, *, method: str, converged: bool, groups: dict[str, xr.Dataset], **attrs: Any
-    ) -> Fitted:
-        """The fit for draws of w (chain, draw, parameter), with the mode's topic labels."""
+    def result(self, chains: Floats, groups: dict[str, xr.Dataset], attrs: Attributes) -> Fitted:
+        """The fit for draws of z (chain, draw, parameter), with the mode's topic labels."""
         return assemble(
             self.model,
-            np.apply_along_axis(self.position, -1, white),
-            method=method,
-            converged=converged,
+            chains,
             groups={**groups, "em": self.mode.idata["em"].to_dataset()},
             labels_of=self.mode.draws.centre,
             hessian="full" if isinstance(self.root, FullRoot) else "blocks",

@@ -161,13 +161,15 @@ def test_minibatches_average_to_the_whole(full_hessian):
         ]
     )
     batches, white = advi_module.Minibatches(posterior, shards, 4, rng), rng.normal(size=posterior.layout.size)
-    values, gradients = zip(*(batches(white) for _ in range(4)), strict=True)
-    value, gradient = posterior.density(white, model.shards)
+    target = posterior.target(model.shards)
+    z = target.position(white)
+    values, gradients = zip(*(batches(z) for _ in range(4)), strict=True)
+    value, gradient = target.density(white)
     assert np.ptp(values) > 0
     assert np.mean(values) == pytest.approx(value)
-    assert np.mean(gradients, axis=0) == pytest.approx(gradient, abs=1e-4)
+    assert target.root.pull_back(np.mean(gradients, axis=0)) == pytest.approx(gradient, abs=1e-4)
     step = 0.01 * rng.normal(size=len(white)) / np.sqrt(len(white))
-    rise = posterior.density(white + step, model.shards)[0] - posterior.density(white - step, model.shards)[0]
+    rise = target.density(white + step)[0] - target.density(white - step)[0]
     assert rise == pytest.approx(2 * gradient @ step, rel=5e-3)
 
 

@@ -1,0 +1,21 @@
+"""The result of one check of a fit."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One check: a short stable name, whether it passed, what was seen, and what to try if it failed."""
+
+    name: str
+    passed: bool
+    message: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{'ok' if self.passed else 'PROBLEM':<8} {self.name}: {self.message} {self.advice}".rstrip()
+
+
+def finding(name: str, passed: object, message: str, advice: str) -> Finding:
+    """A finding that keeps its advice only if it failed."""
+    return Finding(name, bool(passed), message, "" if passed else advice)

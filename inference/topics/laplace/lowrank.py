@@ -1,0 +1,77 @@
+"""Mending a root in the few directions in which it is far from the posterior's curvature."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from dxtopics.arrays import Floats
+from dxtopics.inference.topics.laplace.gaussians import Root
+
+type Gradient = Callable[[Floats], Floats]
+
+# The step of a difference of gradients, in standard deviations.
+_NUDGE = 1e-4
+# A direction whose curvature is within this factor of the root's is left alone.
+_CLOSE = 1.3
+
+
+class CorrectedRoot:
+    """A root, stretched along some orthonormal `directions` (direction, parameter) of its white coordinates."""
+
+    def __init__(self, base: Root, directions: Floats, stretch: Floats) -> None:
+        # Single precision halves the time of each product; a root needs no more.
+        self.base, self.directions, self.stretch = base, directions.astype(np.float32), stretch
+
+    def _stretched(self, white: Floats) -> Floats:
+        along = (white.T.astype(np.float32) @ self.directions.T) * (self.stretch - 1).astype(np.float32)
+        return np.asarray(white + (along @ self.directions).T)
+
+    def colour(self, white: Floats) -> Floats:
+        return self.base.colour(self._stretched(white))
+
+    def pull_back(self, gradient: Floats) -> Floats:
+        return self._stretched(self.base.pull_back(gradient))
+
+
+def corrected(
+    root: Root,
+    gradient: Gradient,
+    mode: Floats,
+    rng: np.random.Generator,
+    steps: int = 200,
+    least_precision: Floats | float = 1e-2,
+) -> CorrectedRoot:
+    """The root, with the true curvature in the directions where it is most wrong. Each step costs one gradient.
+
+    Args:
+        gradient: Of the log posterior.
+        least_precision: Entry by entry, such as the prior's. A search stops short of the peak, where the curvature
+            may be nil or negative, so no direction is made wider than this allows.
+    """
+    curvatures, directions = ritz_pairs(root, gradient, mode, rng, steps)
+    wrong = (curvatures < 1 / _CLOSE) | (curvatures > _CLOSE)
+    curvatures, directions = curvatures[wrong], directions[wrong]
+    least = [np.sum(least_precision * np.square(root.colour(direction))) for direction in directions]
+    return CorrectedRoot(root, directions, np.maximum(curvatures, least) ** -0.5)
+
+
+def ritz_pairs(
+    root: Root, gradient: Gradient, mode: Floats, rng: np.random.Generator, steps: int
+) -> tuple[Floats, Floats]:
+    """Curvatures in the root's white coordinates, ascending, and their directions, by Lanczos's method.
+
+    The extreme ones are the first to become eigenvalues of the whitened Hessian.
+    """
+    steps, at_mode = min(steps, len(mode)), gradient(mode)
+    basis, projected = np.empty((steps, len(mode)), np.float32), np.zeros((steps, steps))
+    vector = rng.standard_normal(len(mode))
+    for step in range(steps):
+        # Rounding brings back directions that were found already, unless they are taken out twice.
+        for _ in range(2):
+            vector = vector - (basis[:step] @ vector.astype(np.float32)) @ basis[:step]
+        basis[step] = vector / np.linalg.norm(vector)
+        vector = root.pull_back(at_mode - gradient(mode + _NUDGE * root.colour(basis[step].astype(float)))) / _NUDGE
+        projected[step, : step + 1] = basis[: step + 1] @ vector.astype(np.float32)
+    curvatures, mixtures = linalg.eigh(projected, lower=True)
+    return curvatures, mixtures.T.astype(np.float32) @ basis
