@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import Groups
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
-from dxtopics.inference.topics.checks.leave_one_out import leave_one_out, pareto_limit
+from dxtopics.inference.scores import left_out_table, ranked, score_table
+from dxtopics.inference.topics.checks.leave_one_out import leave_one_out
 from dxtopics.inference.topics.checks.overlap import seen_people
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import fit
@@ -56,23 +56,7 @@ def compare(fits: Mapping[Any, Fit], test: Cohort | None = None, *, cohort: Coho
         table = score_table(scores, person_weights(test))
     table.insert(0, "method", [each.method for each in fits.values()])
     table.insert(1, "n_topics", [each.design.n_topics for each in fits.values()])
-    return table.sort_values("elpd", ascending=False, kind="stable").rename_axis("fit")
-
-
-def score_table(scores: Mapping[Any, Floats], weight: Floats) -> pd.DataFrame:
-    """Totals of each person's log density, and paired differences from the best, with standard errors."""
-    values, people = np.array(list(scores.values())), len(weight)
-    gaps = values - values[np.argmax(values @ weight)]
-
-    def error(terms: Floats) -> Floats:
-        residuals = weight * (terms - (terms @ weight / people)[:, None])
-        return np.asarray(np.sqrt(np.square(residuals).sum(1) * (people / (people - 1) if people > 1 else np.nan)))
-
-    table = pd.DataFrame(
-        {"elpd": values @ weight, "se": error(values), "elpd_diff": gaps @ weight, "dse": error(gaps)},
-        index=pd.Index(list(scores), tupleize_cols=False),
-    )
-    return table.assign(per_person=table["elpd"] / people, diff_per_person=table["elpd_diff"] / people)
+    return ranked(table)
 
 
 def _check_comparable(fits: Mapping[Any, Fit]) -> None:
@@ -117,24 +101,7 @@ def _by_leaving_out(fits: Mapping[Any, Fit], cohort: Cohort | None) -> pd.DataFr
             f"PSIS-LOO needs NUTS draws, and {wrong[0]!r} was fitted by {fits[wrong[0]].method.upper()}. "
             "Pass held-out people as test=, which works for every method."
         )
-    results = {name: leave_one_out(each, cohort) for name, each in fits.items()}
-    first = next(iter(results.values()))
-    # The same people may stand in another order.
-    scores = {
-        name: each.log_density[pd.Index(each.persons).get_indexer(first.persons)] for name, each in results.items()
-    }
-    table = score_table(scores, first.weight).assign(
-        p_loo=[each.weight @ (each.in_sample - each.log_density) for each in results.values()],
-        high_pareto_k=[int((each.pareto_k > pareto_limit(each.draws)).sum()) for each in results.values()],
-    )
-    if (worst := table["high_pareto_k"].max()) > 0:
-        warnings.warn(
-            f"PSIS-LOO is unreliable for up to {worst:,} of {len(first.weight):,} people, whose Pareto k is high. "
-            "If the fits are close, compare them on held-out people with test=.",
-            DxtopicsWarning,
-            stacklevel=3,
-        )
-    return table
+    return left_out_table({name: leave_one_out(each, cohort) for name, each in fits.items()})
 
 
 @dataclass(frozen=True, repr=False)
