@@ -16,7 +16,7 @@ from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.intervals import check_interval
 from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.models.topics.people import landmark
-from dxtopics.models.topics.people.at_risk import person_weights, under_observation
+from dxtopics.models.topics.people.at_risk import under_observation
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
 _MOST_YEARS = 150
@@ -97,7 +97,9 @@ def project(
 
 def _totals(predictor: Predictor, cohort: Cohort, ages: Floats) -> Floats:
     """(sum, in the year or by its end, outcome, year). The sums are of people at risk, their risks, and the squares."""
-    weight, totals = person_weights(cohort), np.zeros((3, 2, *predictor.shape))
+    # The weights are not rescaled, so that a sample stands for its whole population.
+    weight = np.broadcast_to(cohort.people.get("weight", 1.0), len(cohort))
+    totals = np.zeros((3, 2, *predictor.shape))
     for rows, found in predictor.chunks(cohort, ages):
         cumulative = np.nan_to_num(found)
         totals[0] += (cumulative[..., -1:] > 0).sum(0)

@@ -35,7 +35,9 @@ def test_the_interval_is_that_of_every_persons_future_under_every_draw(fitted, h
     table = dx.project(fitted, test, 60, 5, **OUTCOMES, interval=0.9).query("year == 5")
     predictor, counts = Predictor.of(fitted, 5, **OUTCOMES, paths=8), []
     for z in fitted.draws.for_intervals()[:100]:
-        risks = replace(predictor, draws=z[None], seed=len(counts)).array(test, 60).to_numpy()[..., 0]
+        risks = np.concatenate(
+            [found[..., 0] for _, found in replace(predictor, draws=z[None], seed=len(counts)).chunks(test, 60)]
+        )
         counts.append((rng.random((20, *risks.shape)) < risks).sum(1))
     bounds = np.quantile(np.concatenate(counts), [0.05, 0.95], axis=0).T
     assert (np.abs(table[["cumulative_lower", "cumulative_upper"]].to_numpy() - bounds) <= 0.12 * np.diff(bounds)).all()
