@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 
 from dxtopics.arrays import Floats
-from dxtopics.cohort.report import END_IS_LAST_RECORD, ENDS_AT_LAST_RECORD, CohortReport, printable, with_rows
+from dxtopics.cohort.report import (
+    END_IS_LAST_RECORD,
+    ENDS_AT_LAST_RECORD,
+    NOT_READ,
+    OTHER_EVENT,
+    CohortReport,
+    printable,
+    with_rows,
+)
 from dxtopics.cohort.tables.dates import DAYS_PER_YEAR
 
 # A Gompertz death rate below that of any general population: 2 in 1,000 a year at 60, and 13 in 1,000 at 80.
@@ -166,9 +174,9 @@ def _count(pairs: int) -> str:
 
 def _lost_rows(cohort: CohortTables) -> Iterator[Problem]:
     report = cohort.report
-    expected = ("repeats", "another kind of event", "not selected")
+    expected = ("repeats", OTHER_EVENT, "not selected")
     for table in ("people", "diagnoses"):
-        read = report.count(table, "read") - report.count(table, "dropped", "another kind of event")
+        read = report.count(table, "read") - report.count(table, "dropped", OTHER_EVENT)
         for line in report.lines:
             if (
                 line[:2] == (table, "dropped")
@@ -180,7 +188,7 @@ def _lost_rows(cohort: CohortTables) -> Iterator[Problem]:
 
 def _lost_codes(cohort: CohortTables) -> Iterator[Problem]:
     report = cohort.report
-    read = report.count("diagnoses", "read") - report.count("diagnoses", "dropped", "another kind of event")
+    read = report.count("diagnoses", "read") - report.count("diagnoses", "dropped", OTHER_EVENT)
     # In a small table, a code is common long before it has enough rows to be modelled.
     enough = max(min(_ENOUGH_CASES, _COMMON_CODE_SHARE * _ENOUGH_CASES * read), _COMMON_CODE_SHARE * read)
     if common := [(code, rows) for code, rows in report.unmapped if rows >= enough]:
@@ -189,6 +197,9 @@ def _lost_codes(cohort: CohortTables) -> Iterator[Problem]:
             f"The map loses {len(common):,} common codes. With their rows, the commonest are {with_rows(common)}. "
             "Add those that matter to the map, or state their vocabulary with vocabulary= (--vocabulary).",
         )
+    for line in report.lines:
+        if line.reason.startswith(NOT_READ):
+            yield Problem("diagnoses may be unread", f"{line.number:,} rows were {line.reason}.")
     if report.misfits:
         yield Problem(
             "codes do not fit their vocabulary",

@@ -9,17 +9,20 @@ from typing import Literal
 from dxtopics.cohort import limits
 from dxtopics.cohort.codes.coding import Coding
 from dxtopics.cohort.cohort import Cohort
-from dxtopics.cohort.formats import ukb
 from dxtopics.cohort.formats.long_tables import read_long_tables
 from dxtopics.cohort.formats.meds import is_meds, read_meds
 from dxtopics.cohort.formats.omop import is_omop, read_omop
 from dxtopics.cohort.formats.saved import Folder, open_folder, remaining_steps
+from dxtopics.cohort.formats.ukb import is_ukb, read_ukb
+from dxtopics.cohort.formats.ukb_fields import HEADERS, Columns
+from dxtopics.cohort.formats.unread import name_unread_columns, refuse_idle_options
 from dxtopics.cohort.options import Headers, Moment, Options, SexCodes, Source, as_list, header_key
 from dxtopics.cohort.pipeline.code_tables import read_coding
 from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.recoding import recode
 from dxtopics.cohort.tables.cells import Rows
 from dxtopics.cohort.tables.sources import open_table
+from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
 type CodeMapSource = Source | Mapping[str, str | Iterable[str]]
@@ -55,7 +58,8 @@ def read_cohort(
 ) -> Cohort:
     """Read people and their first diagnoses from your own tables, or from an OMOP, UK Biobank or MEDS export.
 
-    A table is a DataFrame, a CSV or TSV file (perhaps compressed), a Parquet file, a workbook or a folder of parts.
+    A table is a DataFrame, a CSV or TSV file (perhaps compressed), a Parquet file, a workbook, a file of Stata,
+    SAS or R, or a folder of parts.
     `cohort.report` accounts for every person and row, and `cohort.check()` looks for problems. Follow-up is never
     guessed from the diagnoses: it comes from the people table, or from `entry` and `end`.
 
@@ -89,7 +93,7 @@ def read_cohort(
         day_first: Whether 01/02/2010 is 1 February. Needed only if no date in the table shows it.
         encoding: The encoding of text files.
         sheet: The workbook's sheet of diagnoses, if its header does not single it out.
-        source_codes: For OMOP, read `condition_source_value` instead of the standard concept.
+        source_codes: For OMOP, read the source's own code instead of the standard concept.
         schema: For OMOP in DuckDB, the schema, if several have a `person` table.
         code_prefix: For MEDS, how diagnosis codes start, if not with `DIAGNOSIS`, `CONDITION`, `ICD9` or `ICD10`.
 
@@ -165,44 +169,33 @@ def _read_format(
 ) -> Cohort:
     """Recognise the format. `path` is the only source, where that may be a whole export."""
     options = coder.options
-    known = options.headers("people") | ukb.HEADERS
+    known = options.headers("people") | HEADERS
     own_people = None if people is None else open_table(people, "people", known, options)
     death_rows = _deaths(deaths, options)
+    tables: list[Table] = []
     if path is not None and is_omop(path):
-        _refuse_foreign_options("OMOP", options)
-        return read_omop(path, own_people, death_rows, coder)
-    if path is not None and is_meds(path):
-        _refuse_foreign_options("MEDS", options)
-        return read_meds(path, own_people, death_rows, coder)
-    known = options.headers("diagnoses") | ukb.HEADERS
-    tables = [open_table(source, "diagnoses", known, options) for source in sources]
-    everything = tables if own_people is None else [*tables, own_people]
-    if any(map(ukb.is_ukb, everything)):
-        _refuse_foreign_options("UK Biobank", options)
-        return ukb.read_ukb(everything, death_rows, coder)
-    _refuse_foreign_options("long tables", options)
-    return read_long_tables(tables, own_people, death_rows, coder, all_codes)
+        refuse_idle_options("OMOP", options, tables, own_people, death_rows)
+        cohort = read_omop(path, own_people, death_rows, coder)
+    elif path is not None and is_meds(path):
+        refuse_idle_options("MEDS", options, tables, own_people, death_rows)
+        cohort = read_meds(path, own_people, death_rows, coder)
+    else:
+        known = options.headers("diagnoses") | HEADERS
+        tables = [open_table(source, "diagnoses", known, options) for source in sources]
+        if any(is_ukb(table) for table in (*tables, own_people) if table):
+            refuse_idle_options("UK Biobank", options, tables, own_people, death_rows)
+            cohort = read_ukb(tables, own_people, death_rows, coder)
+        else:
+            refuse_idle_options("long tables", options, tables, own_people, death_rows)
+            cohort = read_long_tables(tables, own_people, death_rows, coder, all_codes)
+    name_unread_columns(cohort, [table for table in (own_people, *tables) if table], options)
+    return cohort
 
 
 def _deaths(source: Source | None, options: Options) -> Rows | None:
     if source is None:
         return None
-    table = open_table(source, "deaths", options.headers("deaths") | ukb.HEADERS, options)
-    if "person" not in options.named("deaths") and (eid := table.position("eid")) is not None:
+    table = open_table(source, "deaths", options.headers("deaths") | HEADERS, options)
+    if "person" not in options.named("deaths") and (eid := Columns(table).named("eid")) is not None:
         return table.read(table.roles("deaths", "death_date|death_age") | {"person": eid}, limits.EPISODES)
     return table.read(table.roles("deaths", "person", "death_date|death_age"), limits.EPISODES)
-
-
-def _refuse_foreign_options(format: str, options: Options) -> None:
-    """An option that this format ignores would silently not do what was asked."""
-    given = {
-        "source_codes": ("OMOP", options.source_codes),
-        "schema": ("OMOP", options.schema),
-        "code_prefix": ("MEDS", options.code_prefix),
-        "An end by nation": ("UK Biobank", isinstance(options.end, Mapping)),
-    }
-    if format in ("OMOP", "MEDS") and (roles := options.named("diagnoses").keys() - {"person"}):
-        raise DxtopicsError(f"{format} fixes its own columns, so columns= (--column) cannot set {min(roles)!r}.")
-    for option, (home, value) in given.items():
-        if value and home != format:
-            raise DxtopicsError(f"{option} applies only to {home}, but this input is read as {format}.")

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 type Outcome = Literal["read", "added", "dropped", "kept", "moved", "note"]
 
 ENDS_AT_LAST_RECORD = "alive, with follow-up that ends on the day of a diagnosis"
+OTHER_EVENT = "another kind of event"
+NOT_READ = "not read, but may be diagnoses: "
 REPEAT = "repeats a diagnosis"
 UNMAPPED = "code is not in the map"
 AMBIGUOUS = "code matches entries of the map that disagree; state its vocabulary"

@@ -1,8 +1,7 @@
 """Spelling, rolling up and mapping codes."""
 
-import pandas as pd
 import pytest
-from tables import assert_sound, followed, save, table
+from tables import diseases, followed, save, table
 
 from dxtopics import DxtopicsError, DxtopicsWarning, read_cohort
 
@@ -10,15 +9,6 @@ UNROLLED = table(
     "ICD,flag,phecode | E11.21,10,250 | E11.21,10,250.2 | E11.21,10,250.22 | E11.21,10,583.3 | E13,10,250 |"
     "V10.0,9,153 | V10.0,10,800"
 )
-
-
-def diseases(*codes, vocabularies=None, **options):
-    """Give each code to a person of its own, and return each person's diseases."""
-    people = followed(map(str, range(len(codes))))
-    diagnoses = pd.DataFrame({"person": people["person"], "code": codes, "age": 55})
-    cohort = read_cohort(diagnoses.assign(vocabulary=vocabularies) if vocabularies else diagnoses, people, **options)
-    assert_sound(cohort)
-    return [" ".join(codes) for _, codes in cohort.diagnoses.groupby("person", observed=False)["code"]]
 
 
 def test_codes_are_as_written_unless_a_vocabulary_is_named():

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from dxtopics.cohort import read_cohort
 from dxtopics.cohort.formats.ukb_fields import FIRST_OCCURRENCES
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "data"
@@ -56,6 +57,15 @@ def assert_sound(cohort):
         incoming = report.count(name, "read") + report.count(name, "added")
         assert incoming == report.count(name, "kept") + report.count(name, "dropped"), name
     assert (report.count("people", "kept"), report.count("diagnoses", "kept")) == (len(people), len(diagnoses))
+
+
+def diseases(*codes, vocabularies=None, **options):
+    """Give each code to a person of its own, and return each person's diseases."""
+    people = followed(map(str, range(len(codes))))
+    diagnoses = pd.DataFrame({"person": people["person"], "code": codes, "age": 55})
+    cohort = read_cohort(diagnoses.assign(vocabulary=vocabularies) if vocabularies else diagnoses, people, **options)
+    assert_sound(cohort)
+    return [" ".join(codes) for _, codes in cohort.diagnoses.groupby("person", observed=False)["code"]]
 
 
 def assert_same(cohort, expected, columns=None):

@@ -1,4 +1,4 @@
-"""The plain format: a long table of diagnoses, and a table of people."""
+"""The plain format: a table of diagnoses, and a table of people."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from dxtopics.cohort import limits
 from dxtopics.cohort.cohort import Cohort
+from dxtopics.cohort.formats.diagnosis_columns import diagnosis_roles, diagnosis_rows
 from dxtopics.cohort.options import warn
 from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.diagnoses import batch_size, build_cohort
 from dxtopics.cohort.pipeline.follow_up import follow_up
 from dxtopics.cohort.pipeline.people import add_deaths, parse_people, read_people
-from dxtopics.cohort.tables.cells import Rows, as_mask
+from dxtopics.cohort.tables.arrow import as_mask
+from dxtopics.cohort.tables.cells import Rows
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
@@ -25,7 +27,7 @@ def read_long_tables(
 ) -> Cohort:
     """Read a cohort from the user's own tables."""
     options = coder.options
-    columns = [table.roles("diagnoses", "person", "code", "age|date") for table in diagnoses]
+    columns = [diagnosis_roles(table) for table in diagnoses]
     home = people or diagnoses[0]
     roles = home.roles("people", "person")
     # Where both an age and a date are given, the age is usually the rounded one. Use one kind throughout.
@@ -48,7 +50,9 @@ def read_long_tables(
             "With no people table, the cohort is only those who appear among the diagnoses. If people without any "
             "diagnosis are missing from it, every rate will be too high: give people= (--people)."
         )
-    batches = (table.batches(found, batch_size(followed)) for table, found in zip(diagnoses, columns, strict=True))
+    batches = (
+        diagnosis_rows(table, found, batch_size(followed)) for table, found in zip(diagnoses, columns, strict=True)
+    )
     return build_cohort(followed, chain.from_iterable(batches), coder, all_codes)
 
 

@@ -9,24 +9,32 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from dxtopics.arrays import Ints
 from dxtopics.cohort import limits
 from dxtopics.cohort.cohort import Cohort
-from dxtopics.cohort.options import Options
+from dxtopics.cohort.options import Options, warn
 from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.diagnoses import batch_size, build_cohort
 from dxtopics.cohort.pipeline.follow_up import follow_up
-from dxtopics.cohort.pipeline.people import SEX_WORDS, add_deaths, join_people, person_ids, read_people
-from dxtopics.cohort.report import END_IS_LAST_RECORD
-from dxtopics.cohort.tables.cells import TEXT, Rows, keyword
+from dxtopics.cohort.pipeline.people import add_deaths, join_people, person_ids, read_people, sex_meanings
+from dxtopics.cohort.report import END_IS_LAST_RECORD, NOT_READ, OTHER_EVENT, printable
+from dxtopics.cohort.tables.arrow import TEXT
+from dxtopics.cohort.tables.cells import Rows, keyword
 from dxtopics.cohort.tables.sources import open_table
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
 _HEADERS = {"subjectid", "time", "code"}
 _SUBJECT = ("subject_id", "patient_id")
-_ICD = r"ICD[-_/]*(9|10)(?:[-_]?CM)?/+(.+)"
+_ICD = r"ICD[-_/]*(9|10)(?:[-_]?(?:CM|GM|AM|CA|WHO))?/+(.+)"
 _DIAGNOSIS = re.compile(rf"(?:DIAGNOSIS|CONDITION)/+|(?={_ICD})", re.IGNORECASE)
-_SEX = re.compile(r"(?:GENDER|SEX)/+(.+)", re.IGNORECASE)
+_MAYBE_DIAGNOSIS = re.compile(r"diagnos|condition|problem|(?<![a-z])dx|^(snomed|read|ctv3|phecode|icd$)", re.IGNORECASE)
+_EDGE = re.compile(r"//(start|end)$", re.IGNORECASE)
+_SEX = re.compile(r"(?:[^/]*[_/]+)?(?:GENDER|SEX)(?:_AT_BIRTH)?(?:[/_:]+(.*))?", re.IGNORECASE)
+# Early versions of the standard used SNOMED's codes.
+_BIRTH = re.compile(r"(MEDS_BIRTH|BIRTH|DOB|SNOMED/+(184099003|3950001))(//.*)?")
+_DEATH = re.compile(r"(MEDS_DEATH|DEATH|SNOMED/+419620001)(//.*)?")
+_KINDS_SHOWN = 20
 _SUMMARY = {"birth_date": "min", "death_date": "min", "first": "min", "last": "max", "sex": "min", "other_sex": "max"}
 
 
@@ -80,19 +88,25 @@ def _metadata(root: Path, name: str, columns: dict[str, tuple[str, ...]], option
 
 
 def _people(table: Table, columns: dict[str, int], options: Options) -> pd.DataFrame:
-    summaries = []
+    summaries, meanings = [], sex_meanings(options.sex_codes)
+    unread_sex: set[str] = set()
+    undated_deaths = 0
     for rows in table.batches(columns):
-        index, codes = rows.distinct("code")
-        kind = np.array([(code or "").partition("//")[0] for code in codes], dtype=object)
-        sex = [SEX_WORDS.get(keyword(m[1]), np.nan) if (m := _SEX.fullmatch(code or "")) else np.nan for code in codes]
-        days, born = rows.dates("date"), (kind == "MEDS_BIRTH")[index]
+        index, values = rows.distinct("code")
+        codes = [code or "" for code in values]
+        born, died = (np.array([bool(kind.fullmatch(code)) for code in codes])[index] for kind in (_BIRTH, _DEATH))
+        words = {code: keyword(match[1] or "") for code in codes if (match := _SEX.fullmatch(code))}
+        unread_sex.update(code for code, word in words.items() if word not in meanings)
+        sex = np.array([meanings.get(words.get(code, ""), np.nan) for code in codes])[index]
+        days = rows.dates("date")
+        undated_deaths += np.count_nonzero(died & np.isnan(days))
         # Some sources date a person's fixed facts at birth, which is no sign of observation.
-        seen = np.where(born | ~np.isnan(sex)[index], np.nan, days)
+        seen = np.where(born | np.array([code in words for code in codes])[index], np.nan, days)
         events = {
             "birth_date": np.where(born, days, np.nan),
-            "death_date": np.where((kind == "MEDS_DEATH")[index], days, np.nan),
+            "death_date": np.where(died, days, np.nan),
             **dict.fromkeys(["first", "last"], seen),
-            **dict.fromkeys(["sex", "other_sex"], np.array(sex)[index]),
+            **dict.fromkeys(["sex", "other_sex"], sex),
         }
         ids = rows.identifiers("person").to_pandas()
         summaries.append(pd.DataFrame(events).groupby(ids, sort=False).agg(_SUMMARY))
@@ -104,6 +118,12 @@ def _people(table: Table, columns: dict[str, int], options: Options) -> pd.DataF
     people = people.iloc[np.argsort(people["person"].str.len(), kind="stable")].reset_index(drop=True)
     people["sex"] = people["sex"].where(people["sex"] == people.pop("other_sex"))
     options.ledger.add("people", "read", "", len(people))
+    options.ledger.add("people", "note", "deaths with no time, which are ignored", undated_deaths)
+    if unread_sex and people["sex"].isna().any():
+        warn(
+            f"Some people have no sex, and codes such as {min(unread_sex)!r} name none. Say what their last part means "
+            "with sex_codes= (--sex-code), or give people= (--people) with a sex column."
+        )
     return people.drop(columns=[name for name in ("death_date", "sex") if people[name].isna().all()])
 
 
@@ -114,9 +134,11 @@ def _diagnoses(batches: Iterator[Rows], labels: dict[str, str], options: Options
     for rows in batches:
         index, codes = rows.distinct("code")
         parts = [_split(code or "", chosen) for code in codes]
+        if not options.code_prefix:
+            _note_unread(codes, np.bincount(index), chosen, options)
         wanted = np.array([part is not None for part in parts])[index]
         options.ledger.add("diagnoses", "read", "", ~wanted)
-        options.ledger.add("diagnoses", "dropped", "another kind of event", ~wanted)
+        options.ledger.add("diagnoses", "dropped", OTHER_EVENT, ~wanted)
         any_diagnosis |= bool(wanted.any())
         if not any_diagnosis:
             kinds.update(code.partition("/")[0] for code in codes if code and "/" in code)
@@ -129,15 +151,29 @@ def _diagnoses(batches: Iterator[Rows], labels: dict[str, str], options: Options
             **{role: pa.array(cells, TEXT).take(index[wanted]) for role, cells in values.items()}
         )
     if not any_diagnosis:
+        starts = ", ".join(map(printable, sorted(kinds)[:_KINDS_SHOWN]))
         raise DxtopicsError(
-            f"No event is a diagnosis. The codes start with: {', '.join(sorted(kinds)[:20])}. "
+            f"No event is a diagnosis. The codes start with: {starts}. "
             "Say which are diagnoses with code_prefix= (--code-prefix)."
         )
 
 
+def _note_unread(codes: list[str | None], rows: Ints, chosen: re.Pattern[str], options: Options) -> None:
+    """Name the kinds of event that may be diagnoses too. SNOMED and Read also code procedures and findings."""
+    for code, count in zip(codes, rows, strict=True):
+        if code and "/" in code and not (chosen.match(code) or _BIRTH.fullmatch(code) or _DEATH.fullmatch(code)):
+            kind = code.partition("/")[0]
+            if _MAYBE_DIAGNOSIS.search(kind):
+                reason = f"{NOT_READ}codes that start {printable(kind)}/, unless code_prefix= names them"
+                options.ledger.add("diagnoses", "note", reason, count)
+
+
 def _split(code: str, chosen: re.Pattern[str]) -> tuple[str | None, str] | None:
     """Return the vocabulary and the code proper of an event such as DIAGNOSIS//ICD//9//49390, if it is a diagnosis."""
-    if not (prefix := chosen.match(code)):
+    # A condition that was taken from OMOP is two events, of which its end is no diagnosis.
+    edge = _EDGE.search(code)
+    code = code[: edge.start()] if edge else code
+    if not (prefix := chosen.match(code)) or (edge and edge[1].lower() == "end"):
         return None
     if icd := re.search(rf"(?:^|/){_ICD}", code, re.IGNORECASE):
         return f"ICD{icd[1]}", icd[2]

@@ -13,9 +13,10 @@ from dxtopics.cohort.codes.code_map import CodeMap
 from dxtopics.cohort.codes.coding import Coding
 from dxtopics.cohort.codes.vocabularies import ICD9, ICD10, KNOWN, UNSTATED, vocabulary_in_header, vocabulary_named
 from dxtopics.cohort.cohort import SEXES
-from dxtopics.cohort.options import Options, as_list
+from dxtopics.cohort.options import Options
 from dxtopics.cohort.pipeline.people import SEX_WORDS
-from dxtopics.cohort.tables.cells import YES_NO, Indices, Rows, keyword
+from dxtopics.cohort.tables.arrow import Indices
+from dxtopics.cohort.tables.cells import YES_NO, Rows, keyword
 from dxtopics.cohort.tables.sources import open_table
 from dxtopics.errors import DxtopicsError
 
@@ -166,4 +167,4 @@ def _yes(rows: Rows, role: str) -> Floats:
 
 
 def _several(value: object) -> list[object]:
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else as_list(value)
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -17,7 +17,8 @@ from dxtopics.cohort.cohort import SEXES
 from dxtopics.cohort.options import Options, warn
 from dxtopics.cohort.pipeline.code_tables import Facts, disease_sex
 from dxtopics.cohort.report import CohortReport
-from dxtopics.cohort.tables.cells import Indices, Rows
+from dxtopics.cohort.tables.arrow import Indices
+from dxtopics.cohort.tables.cells import Rows
 from dxtopics.errors import DxtopicsError
 
 

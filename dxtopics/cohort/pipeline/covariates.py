@@ -13,13 +13,16 @@ import pyarrow.compute as pc
 
 from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.cohort.options import warn
-from dxtopics.cohort.tables.cells import YES_NO, Rows, as_mask, keyword
+from dxtopics.cohort.tables.arrow import as_mask
+from dxtopics.cohort.tables.cells import YES_NO, Rows, keyword
 
 _FEW_LEVELS = 100
 _MOST_LEVELS = 10_000  # more than any model takes, so a column of measurements need not be held whole
 
 
-def covariate(rows: Rows, role: str, name: str, levels: Sequence[str] | None) -> Floats | pd.Categorical:
+def covariate(
+    rows: Rows, role: str, name: str, levels: Sequence[str] | None, no_answer: Collection[str] = ()
+) -> Floats | pd.Categorical:
     """Return numbers where every cell is a number or a yes or no, and categories otherwise.
 
     With `levels`, even none, the column holds categories, and a cell that means one of the levels is given its name.
@@ -32,6 +35,8 @@ def covariate(rows: Rows, role: str, name: str, levels: Sequence[str] | None) ->
     rows = rows.assign(**{role: text})
     if not declared:
         numbers, unreadable = rows.try_numbers(role)
+        if no_answer and not np.isnan(numbers).all():
+            unreadable = unreadable & ~as_mask(pc.is_in(text, pa.array(no_answer, text.type)))
         if not unreadable.any() and not _labels_in_digits(text).any():
             return numbers
         if 0 < np.count_nonzero(unreadable) <= np.count_nonzero(~np.isnan(numbers)):

@@ -17,7 +17,8 @@ from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.follow_up import DEATH_ALLOWANCE, FollowUp
 from dxtopics.cohort.report import ENDS_AT_LAST_RECORD, REPEAT, CohortReport
 from dxtopics.cohort.tables import dates, tables
-from dxtopics.cohort.tables.cells import Indices, Rows, as_mask
+from dxtopics.cohort.tables.arrow import Indices, as_mask
+from dxtopics.cohort.tables.cells import Rows
 from dxtopics.cohort.tables.dates import DAYS_PER_YEAR
 from dxtopics.errors import DxtopicsError
 

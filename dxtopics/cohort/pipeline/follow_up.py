@@ -15,8 +15,8 @@ from dxtopics.cohort.cohort import SEXES
 from dxtopics.cohort.options import Options
 from dxtopics.cohort.pipeline.people import WORKING_COLUMNS, person_ids
 from dxtopics.cohort.report import Outcome
-from dxtopics.cohort.tables.cells import Indices
-from dxtopics.cohort.tables.dates import DAYS_PER_YEAR, day_number, readings
+from dxtopics.cohort.tables.arrow import Indices
+from dxtopics.cohort.tables.dates import DAYS_PER_YEAR, day_number, is_open_end, readings
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
@@ -61,6 +61,7 @@ def follow_up(people: pd.DataFrame, options: Options, own_table: Table | None = 
     """
     roster = _Roster(people, options, own_table)
     _require_both_ends(roster)
+    _refuse_open_ends(roster)
     stated = _stated_ages(roster)
     _reject_contradictions(roster, stated)
     entry, exit_age = _span(roster, stated)
@@ -148,6 +149,22 @@ def _require_both_ends(roster: _Roster) -> None:
         raise DxtopicsError(
             "Nothing says when follow-up ends, and it is never guessed from the last diagnosis. Give the people an "
             "exit_age or exit_date column, or state the age or date at which the records end with end= (--end)."
+        )
+
+
+def _refuse_open_ends(roster: _Roster) -> None:
+    """Follow-up that is still going on is often given an end such as 2099-12-31, which nobody was followed to."""
+    people = roster.people
+    if "exit_date" not in people or roster.options.end is not None or roster.has("censor"):
+        return
+    start = people.get("entry_date", people.get("birth_date", people["exit_date"])).to_numpy()
+    still_open = is_open_end(start, people["exit_date"].to_numpy()) & np.isnan(roster.ages("death"))
+    if "died" in people:
+        still_open &= people["died"].to_numpy() != 1
+    if still_open.any():
+        raise DxtopicsError(
+            f"Follow-up has no real end for {np.count_nonzero(still_open):,} of {len(people):,} people: it is left "
+            "open, or ends on a date such as 2099-12-31. State the date on which the records end with end= (--end)."
         )
 
 

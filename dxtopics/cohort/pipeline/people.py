@@ -11,18 +11,32 @@ from dxtopics.arrays import Floats
 from dxtopics.cohort import limits
 from dxtopics.cohort.options import ROLES, Options, SexCodes, header_key, warn
 from dxtopics.cohort.pipeline.covariates import covariate
-from dxtopics.cohort.tables.cells import RESPELLED, YES_NO, Rows, as_mask, keyword, respells
+from dxtopics.cohort.tables.arrow import as_mask
+from dxtopics.cohort.tables.cells import RESPELLED, YES_NO, Rows, keyword, respells
 from dxtopics.cohort.tables.dates import MONTHS, from_parts
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
 # Sex is parsed to its position in SEXES.
 SEX_WORDS = {
-    **dict.fromkeys(["f", "female", "woman", "women", "w", "fem", "girl", "weiblich", "femme", "8532"], 0.0),
-    **dict.fromkeys(["m", "male", "man", "men", "masc", "boy", "männlich", "homme", "8507"], 1.0),
+    **dict.fromkeys(["f", "female", "woman", "women", "w", "fem", "girl", "weiblich", "femme"], 0.0),
+    **dict.fromkeys(["m", "male", "man", "men", "masc", "boy", "männlich", "homme"], 1.0),
+    # OMOP's standard concepts, and the answers that All of Us keeps in their place.
+    **dict.fromkeys(["8532", "45878463"], 0.0),
+    **dict.fromkeys(["8507", "45880669"], 1.0),
 }
 _SEX_UNKNOWN = ["u", "unk", "unknown", "not known", "o", "other", "x", "i", "intersex", "indeterminate", "?", "none"]
-_SEX_UNKNOWN += ["missing", "non-binary", "nonbinary", "not specified", "not stated", "prefer not to say"]
+_SEX_UNKNOWN += [
+    "missing",
+    "non-binary",
+    "nonbinary",
+    "not specified",
+    "not stated",
+    "prefer not to say",
+    "8551",
+    "8521",
+    "8570",
+]
 _DIED = YES_NO | {"dead": 1.0, "died": 1.0, "deceased": 1.0, "x": 1.0, "alive": 0.0, "living": 0.0, "censored": 0.0}
 _MONTH = {name: float(n) for name, n in MONTHS.items()} | {f"{n:0{w}}": float(n) for n in range(1, 13) for w in (1, 2)}
 
@@ -31,9 +45,16 @@ WORKING_COLUMNS = (*ROLES["people"], "lost_date")
 
 
 def read_people(
-    table: Table, roles: Mapping[str, int], skip: Collection[int] = (), sex_codes: SexCodes | None = None
+    table: Table,
+    roles: Mapping[str, int],
+    skip: Collection[int] = (),
+    sex_codes: SexCodes | None = None,
+    no_answer: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Read the roles' columns, and as covariates all others but those in `skip`."""
+    """Read the roles' columns, and as covariates all others but those in `skip`.
+
+    In a column of numbers, the words of `no_answer` are missing values.
+    """
     if "weight" in roles and "weight" not in table.options.named("people") and table.keys[roles["weight"]] == "weight":
         raise DxtopicsError(
             f"The column 'weight' of {table.name} could be body weight or a sampling weight. If it is body weight, "
@@ -46,7 +67,7 @@ def read_people(
     rows = rows.filter(np.isin(rows.lines, people.index))
     declared = {header_key(name): levels for name, levels in table.options.categorical.items()}
     covariates = {
-        name: covariate(rows, f" {n}", name, declared.get(header_key(name), declared.get(table.keys[n])))
+        name: covariate(rows, f" {n}", name, declared.get(header_key(name), declared.get(table.keys[n])), no_answer)
         for n, name in others.items()
     }
     if "centre" in roles:
@@ -146,11 +167,16 @@ def _birth(rows: Rows, people: pd.DataFrame) -> Floats:
     return np.where(np.isnan(whole), birth, whole)
 
 
-def _sex(rows: Rows, codes: SexCodes) -> Floats:
+def sex_meanings(codes: SexCodes) -> dict[str, float]:
+    """Return the sex that each word or code stands for, by its `keyword`. An unknown sex is NaN."""
     meanings = SEX_WORDS | dict.fromkeys(_SEX_UNKNOWN, np.nan)
     if wrong := [sex for sex in codes.values() if keyword(sex) not in meanings]:
         raise DxtopicsError(f"sex_codes (--sex-code) maps your values to female, male or unknown, not to {wrong[0]!r}.")
-    meanings |= {keyword(code): meanings[keyword(sex)] for code, sex in codes.items()}
+    return meanings | {keyword(code): meanings[keyword(sex)] for code, sex in codes.items()}
+
+
+def _sex(rows: Rows, codes: SexCodes) -> Floats:
+    meanings = sex_meanings(codes)
     advice = (
         "say what each value means, as in sex_codes={0: 'female', 1: 'male'} (--sex-code 0=female --sex-code 1=male)"
     )

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn, Protocol
@@ -12,16 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dxtopics.arrays import Flags, Floats
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.cohort import limits
 from dxtopics.cohort.options import Options, warn
+from dxtopics.cohort.tables.arrow import TEXT, Indices, as_floats, as_indices, as_mask, plain_column
 from dxtopics.cohort.tables.dates import TIME_OF_DAY, readings
 from dxtopics.cohort.writing import FORMULA
 from dxtopics.errors import DxtopicsError
 
-type Indices = NDArray[np.int32]
-
-TEXT = pa.large_string()
 YES_NO = {
     **dict.fromkeys(["1", "yes", "y", "true", "t", "ja", "oui", "si", "sí", "wahr", "vrai"], 1.0),
     **dict.fromkeys(["0", "no", "n", "false", "f", "nein", "non", "falsch", "faux"], 0.0),
@@ -74,6 +72,14 @@ class Rows:
         """Return the rows where `keep` is true."""
         return self if keep.all() else replace(self, data=self.data.filter(keep), lines=self.lines[keep])
 
+    def take(self, rows: Ints) -> "Rows":
+        """Return the rows at these positions."""
+        return replace(self, data=self.data.take(rows), lines=self.lines[rows])
+
+    def only(self, role: str) -> "Rows":
+        """Return one column."""
+        return replace(self, data=self.data.select([role]))
+
     def assign(self, **columns: pa.Array) -> "Rows":
         """Return the rows with these columns added or replaced."""
         return replace(self, data=pa.table(dict(zip(self.data.column_names, self.data.columns, strict=True)) | columns))
@@ -103,7 +109,7 @@ class Rows:
 
     def identifiers(self, role: str) -> pa.Array:
         """Return ids as text. Floats pass if they are whole, as a column of integers with gaps is in pandas."""
-        column = self.data[role]
+        column = self._column(role)
         if not pa.types.is_floating(column.type):
             return self.text(role)
         values = as_floats(column)
@@ -150,7 +156,7 @@ class Rows:
                 f"{advice}. Load them as text (dtype=str in pandas, or the Text format in a spreadsheet)."
             )
         index, values = self.distinct(role)
-        codes = [None if value is None or value == "None" else unicodedata.normalize("NFKC", value) for value in values]
+        codes = [_code(value) for value in values]
         mangled = np.array([bool(_SAVED_AS_NUMBER.fullmatch(code or "")) for code in codes], dtype=bool)
         if mangled.any():
             self.refuse(role, mangled[index], f"is a code that was saved as a number. {advice}. Export codes as text")
@@ -217,6 +223,14 @@ class Rows:
         days: Floats = first[index]
         return days
 
+    def first_date(self, roles: Iterable[str]) -> Floats:
+        """Return each row's date from the first of these columns that the rows have, and that is filled."""
+        days = np.full(len(self), np.nan)
+        for role in filter(self.__contains__, roles):
+            missing = np.isnan(days)
+            days[missing] = self.only(role).filter(missing).dates(role)
+        return days
+
     def date_readings(self, role: str, fail: Callable[[str, int, str], None] | None = None) -> tuple[Indices, Floats]:
         """Return each row's index into an array of (day first, month first) readings of the distinct dates."""
         days = pc.replace_substring_regex(self._raw(role, strict=fail is not None), TIME_OF_DAY, "")
@@ -232,8 +246,7 @@ class Rows:
         return index, both
 
     def _column(self, role: str) -> pa.ChunkedArray:
-        column = self.data[role]
-        return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        return plain_column(self.data[role])
 
     def _unchecked_text(self, role: str) -> pa.Array | pa.ChunkedArray:
         """Text for a parser that refuses bad bytes anyway, without the cost of checking and copying them."""
@@ -267,6 +280,15 @@ class Rows:
         )
 
 
+def _code(value: str | None) -> str | None:
+    """Tidy a cell of codes. Some published maps put every code, and every blank, in single quotes."""
+    if value is None or value == "None":
+        return None
+    if value.startswith("'") and value.endswith("'") and value.count("'") == 2:
+        value = value[1:-1].strip()
+    return unicodedata.normalize("NFKC", value) or None
+
+
 def respells(strangers: pa.Array, ids: pa.Array) -> Flags:
     """Tell which ids that are not among `ids` are the same whole number as one that is."""
     encoded = strangers.dictionary_encode()
@@ -293,21 +315,6 @@ def _whole_numbers(text: pa.Array) -> pa.Array:
 def keyword(text: object) -> str:
     """Reduce a typed word or a numeric code to one spelling: ` Yes.` is `yes`, and `1.0` is `1`."""
     return re.sub(r"(?<=\d)[.,]0+$|\.$", "", unicodedata.normalize("NFKC", str(text)).strip().casefold())
-
-
-def as_mask(values: pa.Array | pa.ChunkedArray) -> Flags:
-    """Convert to NumPy, with null as false."""
-    return np.asarray(values.fill_null(False), dtype=bool)
-
-
-def as_floats(values: pa.Array | pa.ChunkedArray) -> Floats:
-    """Convert to NumPy, with null as NaN."""
-    return np.asarray(values.cast(pa.float64(), safe=False), dtype=np.float64)
-
-
-def as_indices(values: pa.Array | pa.ChunkedArray) -> Indices:
-    """Convert to a writable NumPy array, with null as -1."""
-    return np.asarray(values.fill_null(-1)).astype(np.int32)
 
 
 def _with_decimal_points(text: pa.Array, small: bool, decimal_comma: bool) -> pa.Array:

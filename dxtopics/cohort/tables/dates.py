@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Flags, Floats
 
 DAYS_PER_YEAR = 365.25
 TIME_OF_DAY = r"[T ,:]+[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)? ?([AaPp][Mm])? ?(Z|UTC|[+-][0-9:]{2,5})?$"
@@ -20,6 +20,9 @@ def day_number(year: int, month: int, day: int) -> float:
     """Return the days since 1970 of a calendar date."""
     return float((datetime.date(year, month, day) - datetime.date(1970, 1, 1)).days)
 
+
+NO_END = day_number(9999, 12, 31)
+_FAR_AHEAD, _NEVER_REAL = day_number(2070, 1, 1), day_number(2900, 1, 1)
 
 # UK Biobank's data-coding 819: dates that stand for something else, and the labels that some exports write instead.
 AT_BIRTH = day_number(1902, 2, 2)
@@ -80,6 +83,19 @@ def from_parts(year: Floats, month: Floats, day: Floats) -> Floats:
     packed, index = np.unique((y * 10_000 + m) * 10_000 + d, return_inverse=True)
     days = [_day(n // 10**8, n // 10_000 % 10_000 or None, n % 10_000 or None) for n in packed.tolist()]
     return np.array(days, dtype=float)[index]
+
+
+def is_open_end(start: Floats, end: Floats) -> Flags:
+    """Tell which ends only stand for "still going on": a far date, or the turn of a year that has not come.
+
+    Some sources shift whole histories into the future, so a span that also starts there may be real.
+    """
+    today = day_number(*datetime.date.today().timetuple()[:3])
+    ahead = (start <= today) & (end > today + DAYS_PER_YEAR)
+    dates = np.where(ahead, end, 0).astype("datetime64[D]")
+    day = np.timedelta64(1, "D")
+    turn_of_year = (dates - day).astype("datetime64[Y]") != (dates + day).astype("datetime64[Y]")
+    return np.asarray((end >= _NEVER_REAL) | (ahead & (turn_of_year | (end >= _FAR_AHEAD))))
 
 
 def middle_of_rest_of_year(days: Floats) -> Floats:

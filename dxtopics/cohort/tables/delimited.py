@@ -4,7 +4,10 @@ import codecs
 import csv
 import io
 import re
+import zipfile
+import zlib
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -24,6 +27,7 @@ _HEADER_SEARCH_LETTERS = 200_000  # finding the header costs time for each cell,
 _HEADER_SEARCH_LINES = 5  # but never fewer than this
 _ROW_PATTERN_CELLS = 100  # how many separators show that text inside a cell is a whole row
 _ERROR_LETTERS = 80
+_UNREADABLE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError)  # the last is a zip file's password
 _END_OF_FILE = "\x1a"  # old Windows programs end a file with this character
 
 
@@ -38,6 +42,8 @@ class DelimitedTable(Table):
         lines = self._first_lines()
         self.separator, rows, top = _layout(lines, known)
         header = [re.sub(f"^'({FORMULA})", r"\1", cell) for cell in rows[top]]
+        if _has_row_names(lines[top:], rows[top:], self.separator):
+            header = ["", *header]
         # A separator may trail the header alone, or the rows alone.
         below = next((row for row in rows[top + 1 :] if any(row)), header)
         if not any(header[len(below) :]) and not any(below[len(header) :]):
@@ -82,13 +88,13 @@ class DelimitedTable(Table):
         if not self._has_rows:
             return
         try:
-            with pa.input_stream(self.path) as stream:
+            with _opened(self.path) as stream:
                 for batch in pyarrow.csv.open_csv(stream, read, parse, convert):
                     self._refuse_swallowed_rows(batch[names[-1]])
                     yield pa.table(batch.select(wanted))
         except UnicodeError:
             raise self._not_text() from None
-        except (pa.ArrowInvalid, OSError) as error:
+        except (pa.ArrowInvalid, *_UNREADABLE) as error:
             if ragged:
                 row = ragged[0]
                 raise DxtopicsError(
@@ -108,9 +114,9 @@ class DelimitedTable(Table):
 
     def _first_lines(self) -> list[str]:
         try:
-            with pa.input_stream(self.path) as stream:
+            with _opened(self.path) as stream:
                 start = stream.read(limits.LINE_BYTES)
-        except OSError as error:
+        except _UNREADABLE as error:
             raise DxtopicsError(f"Cannot read {self.path}: {error}") from None
         if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             self.encoding = "utf-16"
@@ -147,6 +153,33 @@ class DelimitedTable(Table):
             f"{self.path} has a row of more than {limits.LINE_BYTES // 2**20} MB, which is the limit. "
             "Look for a quotation mark that is never closed."
         )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pa.NativeFile]:
+    """Open a file's bytes, unpacked as its name says."""
+    if path.suffix.lower() != ".zip":
+        with pa.input_stream(path) as stream:
+            yield stream
+        return
+    with zipfile.ZipFile(path) as archive:
+        # A Mac adds hidden files of its own to an archive.
+        names = [name for name in archive.namelist() if not name.endswith("/") and not Path(name).name.startswith(".")]
+        if len(names) != 1:
+            raise DxtopicsError(f"{path} holds {len(names):,} files, and not one table. Unpack it.")
+        with archive.open(names[0]) as member:
+            yield pa.input_stream(member)
+
+
+def _has_row_names(lines: Sequence[str], rows: Sequence[Sequence[str]], separator: str) -> bool:
+    """R's `write.table` starts each row with its name, and gives that column no header."""
+    header, body = rows[0], [row for row in rows[1:] if any(row)]
+    if not body or any(len(row) != len(header) + 1 for row in body) or not any(row[-1] for row in body):
+        return False
+    names = [row[0] for row in body]
+    quoted = all(line.startswith('"') for line in lines if line.strip())
+    numbered = separator in " \t" and all(map(str.isdecimal, names))
+    return len(set(names)) == len(names) and (quoted or numbered)
 
 
 def _layout(lines: Sequence[str], known: Collection[str]) -> tuple[str, list[list[str]], int]:

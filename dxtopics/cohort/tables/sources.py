@@ -1,12 +1,14 @@
-"""Open a DataFrame, Parquet file, workbook, text file, folder of parts or DuckDB table as a `Table`."""
+"""Open a DataFrame, file of any known format, folder of parts or DuckDB table as a `Table`."""
 
 import datetime
+import json
 import os
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
@@ -14,6 +16,7 @@ import pyarrow.parquet
 from dxtopics.cohort import limits
 from dxtopics.cohort.options import Options, Source
 from dxtopics.cohort.tables.delimited import DelimitedTable
+from dxtopics.cohort.tables.statistical import PROGRAMS, read_frame
 from dxtopics.cohort.tables.tables import TITLE_ROWS, Table, find_header
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import note_input
@@ -25,6 +28,26 @@ _PIECE_ROWS = 250_000
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TEXT = tuple(kind + packed for kind in (".csv", ".tsv", ".tab", ".txt") for packed in ("", ".gz", ".bz2", ".zst"))
+_ZIPPED = tuple(f"{kind}.zip" for kind in (".csv", ".tsv", ".tab", ".txt"))
+_UNREAD = {
+    ending: kind
+    for kind, endings in {
+        "an SPSS file": ".sav .zsav .por",
+        "a SAS transport file": ".xpt .xport .cpt",
+        "an Arrow or Feather file": ".arrow .feather .ipc",
+        "an fst or qs file of R's": ".fst .qs .qs2",
+        "a JSON file": ".json .jsonl .ndjson",
+        "an XML or HTML file": ".xml .html .htm",
+        "a Python pickle": ".pkl .pickle",
+        "an HDF5 or MATLAB file": ".h5 .hdf5 .mat",
+        "a database": ".sqlite .sqlite3 .db .duckdb .mdb .accdb .dbf",
+        "an ORC or Avro file": ".orc .avro",
+        "an archive that must be unpacked": ".7z .rar .tar .tgz .tar.gz .xz",
+        "an Apple Numbers file": ".numbers",
+        "a PDF or Word document": ".pdf .doc .docx",
+    }.items()
+    for ending in endings.split()
+}
 
 
 def open_table(source: Source, what: str, known: Collection[str], options: Options) -> Table:
@@ -38,6 +61,9 @@ def open_table(source: Source, what: str, known: Collection[str], options: Optio
         raise DxtopicsError(f"Cannot read the {what}: {path} does not exist.")
     if path.is_dir():
         files = [file for file in sorted(path.rglob("*")) if _is_table(file) and not _is_hidden(file, path)]
+        files = files or [
+            file for file in sorted(path.glob("[!._]*")) if file.name.lower().endswith((*_ZIPPED, *PROGRAMS))
+        ]
         if not files:
             raise DxtopicsError(f"Cannot read the {what}: the folder {path} holds no CSV or Parquet file.")
         return PartedTable(path, [open_table(file, what, known, options) for file in files], options)
@@ -46,13 +72,23 @@ def open_table(source: Source, what: str, known: Collection[str], options: Optio
         return ParquetTable(path, options)
     if path.suffix.lower() in _WORKBOOKS:
         return WorkbookTable(path, what, known, options)
+    if path.suffix.lower() in PROGRAMS:
+        return FrameTable(read_frame(path, what), str(path), options)
+    if kind := next((kind for ending, kind in _UNREAD.items() if path.name.lower().endswith(ending)), None):
+        raise DxtopicsError(f"Cannot read the {what}: {path} is {kind}. Save the table as CSV or Parquet.")
     return DelimitedTable(path, known, options)
 
 
 def find_table(folder: Path, name: str) -> Path | None:
     """Return the file, or the folder of parts, that holds the table with this name in any letter case."""
-    endings = ("", *_PARQUET, *_WORKBOOKS, *_TEXT)
-    found = [path for path in sorted(folder.iterdir()) if path.name.lower() in (name + ending for ending in endings)]
+
+    def ending_in(*endings: str) -> list[Path]:
+        return [path for path in sorted(folder.iterdir()) if path.name.lower() in (name + end for end in endings)]
+
+    # The original often lies beside its export. A file that cannot be read is found too, to be refused by name.
+    found = (
+        ending_in("", *_PARQUET, *_WORKBOOKS, *_TEXT) or ending_in(".zip", *_ZIPPED, *PROGRAMS) or ending_in(*_UNREAD)
+    )
     if len(found) > 1:
         names = " and ".join(path.name for path in found)
         raise DxtopicsError(f"{folder} holds both {names}. Move away the one that should not be read.")
@@ -206,6 +242,8 @@ def _cell_text(cell: object) -> str | None:
         return str(int(cell))
     if isinstance(cell, datetime.date):
         return cell.isoformat()[:10]
+    if isinstance(cell, list | tuple | set | np.ndarray):
+        return json.dumps(list(map(str, cell)), ensure_ascii=False)
     return None if cell is None or cell == "" else str(cell)
 
 

@@ -82,12 +82,13 @@ class Table(ABC):
             position = None if role in named else self.position(*headers)
             if position is not None and position not in found.values():
                 found[role] = position
-        for alternatives in (requirement.split("|") for requirement in required):
-            if not found.keys() & alternatives:
-                role = alternatives[0] if kind in ("diagnoses", "people") else f"{kind}.{alternatives[0]}"
-                advice = f"Name yours with columns={{'{role}': 'NAME'}} (--column {role}=NAME)."
-                self.require(*alternatives, advice=advice)
-                raise DxtopicsError(f"No column of {self.name} is left to be its {alternatives[0]!r}. {advice}")
+        unmet = [needs.split("|") for needs in required if not found.keys() & needs.split("|")]
+        if unmet:
+            roles = [needs[0] if kind in ("diagnoses", "people") else f"{kind}.{needs[0]}" for needs in unmet]
+            flags = " ".join(f"--column {role}=NAME" for role in roles)
+            advice = f"Name yours with columns={dict.fromkeys(roles, 'NAME')} ({flags})."
+            self.require(*unmet[0], advice=advice)
+            raise DxtopicsError(f"No column of {self.name} is left to be its {unmet[0][0]!r}. {advice}")
         return found
 
     def columns_of(self, kind: str, role: str, roles: Mapping[str, int]) -> list[int]:
