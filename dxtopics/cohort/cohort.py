@@ -233,16 +233,20 @@ def _complete_codes(names: pd.Index, codes: pd.DataFrame | None, coding: Coding 
     index = pd.Index(names, name="code")
     columns = ["label", "sex", "recorded", "group"]
     given = (pd.DataFrame() if codes is None else codes).reindex(index=index, columns=columns)
-    groups = [
-        group if isinstance(group, str) else next(iter(hierarchy(str(code), coding)), None)
-        for code, group in zip(index.tolist(), given["group"].tolist(), strict=True)
-    ]
+    groups = given["group"]
+    # Categories mark a table that was completed before, which a part of a cohort need not do again.
+    if codes is None or not (isinstance(groups.dtype, pd.CategoricalDtype) and codes.index.equals(index)):
+        known = zip(index.tolist(), groups.tolist(), strict=True)
+        found = [
+            group if isinstance(group, str) else next(iter(hierarchy(str(code), coding)), None) for code, group in known
+        ]
+        groups = pd.Series(found, index, dtype=object).astype("category")
     return pd.DataFrame(
         {
             "label": given["label"].astype(object).where(given["label"].notna(), index).astype(str),
             "sex": given["sex"].astype(object).astype(pd.CategoricalDtype(SEXES)),
             "recorded": given["recorded"].astype("boolean").fillna(True).astype(bool),
-            "group": pd.Series(groups, index, dtype=object).astype("category"),
+            "group": groups,
         }
     )
 

@@ -15,6 +15,7 @@ from dxtopics.cohort.cohort import Cohort, diagnosis_table
 from dxtopics.cohort.report import REPEAT, CohortReport, Ledger
 from dxtopics.errors import DxtopicsError
 
+_TOO_MANY_FOR_CHANCE = 20
 _READ_AGAIN = "Read the people again from their raw tables, with coding=fit.design.coding and no option about codes."
 
 
@@ -34,8 +35,9 @@ def recode(cohort: Cohort, coding: Coding | None, codes: Collection[str] = ()) -
     have = cohort.coding or Coding(min_records=coding.min_records)
     if problem := _lost_detail(have, coding, codes):
         raise DxtopicsError(f"These people's codes were read differently from the fit's: {problem}. {_READ_AGAIN}")
-    names = cohort.codes.index[cohort.codes["recorded"]]
-    if coding.as_written or (coding.code_map and (have.code_map or _is_mapped(names, have, coding, codes))):
+    if coding.as_written or (coding.code_map and have.code_map):
+        return cohort
+    if have.as_written and _has_the_diseases(cohort, coding, codes):
         return cohort
     meanings = [_meaning(name, have, coding) for name in cohort.codes.index]
     if all(meaning.diseases == (name,) for name, meaning in zip(cohort.codes.index, meanings, strict=True)):
@@ -68,10 +70,20 @@ def _is_subcode(name: str) -> bool:
     return any("." in (icd.spell(code) or "") for icd in (ICD10, ICD9) if icd.has_shape(code))
 
 
-def _is_mapped(names: Collection[str], have: Coding, wanted: Coding, codes: Collection[str]) -> bool:
-    """Tell whether codes that were read as written are the map's diseases already, as simulated ones are."""
-    diseases = {*codes, *(wanted.code_map.diseases if wanted.code_map else ())}
-    return have.as_written and all(name in diseases for name in names)
+def _has_the_diseases(cohort: Cohort, coding: Coding, codes: Collection[str]) -> bool:
+    """Tell whether codes that were read as written are the fit's diseases already, as simulated ones are."""
+    names = cohort.codes.index[cohort.codes["recorded"]]
+    if not names.isin([*codes, *(coding.code_map.diseases if coding.code_map else ())]).all():
+        return False
+    # Phecodes look like ICD-9 codes, so a few of the one may all happen to be the other.
+    if cohort.coding and coding.code_map and len(names) < _TOO_MANY_FOR_CHANCE:
+        for name in names:
+            if _meaning(name, cohort.coding, coding).diseases not in ((), (name,)):
+                raise DxtopicsError(
+                    f"{name!r} could be a source code or one of the fit's diseases. If these people are mapped "
+                    f"already, set cohort.coding = fit.design.coding. If not: {_READ_AGAIN}"
+                )
+    return True
 
 
 def _meaning(name: str, have: Coding, wanted: Coding) -> Meaning:
@@ -123,5 +135,5 @@ def _new_codes(old: pd.DataFrame, meanings: list[Meaning]) -> tuple[pd.DataFrame
     links = pd.DataFrame([(n, name) for n, names in enumerate(targets) for name in names], columns=["code", "name"])
     names = pd.Index(sorted(set(links["name"])), dtype="str")
     recorded = links["name"][old["recorded"].to_numpy()[links["code"].to_numpy(int)]]
-    codes = old.reindex(names).assign(recorded=names.isin(recorded) & ~names.isin(unrecorded))
+    codes = old.astype({"group": object}).reindex(names).assign(recorded=names.isin(recorded) & ~names.isin(unrecorded))
     return pd.DataFrame({"code": links["code"].astype(int), "disease": names.get_indexer(links["name"])}), codes

@@ -16,6 +16,7 @@ from dxtopics.cli import cohort_options
 from dxtopics.cohort import Coding, expand_codes, hierarchy, recode
 
 MAP = table("icd10,phecode | I21,411.2 | I25,411 | I25.2,411.2 | E11,250.21 | E11.2,250.22 | E11.2,585 | Z99,1")
+ICD9_MAP = table("icd9,phecode | 428.0,428.1 | 428.1,428.2")
 RAW = ["I210", "i21.9", "I251", "I252", "E119", "E11.2", "J45", "J459"]
 WAYS = [
     {"vocabulary": "ICD10"},
@@ -82,6 +83,11 @@ def test_people_who_already_have_the_fits_diseases_are_left_alone():
     plain = dx.Cohort(mapped.people, mapped.diagnoses)
     assert recode(plain, mapped.coding) is plain
     assert rows(dx.read_cohort(mapped.diagnoses, mapped.people, coding=mapped.coding)) == rows(mapped)
+    old = Coding(
+        code_map=dx.read_cohort(table("person,code,age | 1,428.1,55"), followed("1"), code_map=ICD9_MAP).coding.code_map
+    )
+    with pytest.raises(dx.DxtopicsError, match="could be a source code or one of the fit's diseases"):
+        recode(dx.read_cohort(table("person,code,age | 1,428.1,55"), followed("1")), old)
     rolled = dx.read_cohort(*records(), roll_up=True)
     assert recode(rolled, Coding(vocabulary="ICD10"), ["I21", "E11"]) is rolled
 

@@ -145,6 +145,7 @@ def test_several_codes_in_a_cell():
     assert diseases(*cells) == expected
     named = ("I10 Essential hypertension", "I10 Hypertension, benign; E119 Diabetes", "E53.8 - Lack of B12", "I10;??")
     assert diseases(*named, vocabulary="ICD10") == ["I10", "E11.9 I10", "E53.8", "?? I10"]
+    assert diseases("38341003 |Hypertension|", vocabulary="SNOMED") == ["SNOMED:38341003"]
     assert diseases(["I10", "asthma"], [], ["J45"]) == ["I10 asthma", "", "J45"]
     assert diseases(["I10", "E11"], "J45", ("F32",)) == ["E11 I10", "J45", "F32"]
 
@@ -158,6 +159,14 @@ def test_a_wide_table_and_the_advice_that_leads_to_it():
     cohort = read_cohort(wide, followed("123"), columns={"code": ["dx1", "dx2", "dx3"]})
     assert rows(cohort) == [("1", "E11", 55), ("1", "I10", 55), ("1", "J45", 55), ("2", "F32", 56), ("2", "I10", 56)]
     assert_sound(cohort)
+
+
+def test_other_columns_of_a_wide_table_are_named():
+    with pytest.warns(DxtopicsWarning, match="'secondary_dx' of the diagnoses table is not read"):
+        read_cohort(table("person,age,code,icd_category,secondary_dx | 1,55,I210,I21,E11"), followed("1"))
+    with pytest.warns(DxtopicsWarning, match=r"columns=\{'age': \['age1', 'age2'\]\}"):
+        wide = table("person,dx1,age1,dx2,age2 | 1,I10,52,E11,58")
+        read_cohort(wide, followed("1"), columns={"code": ["dx1", "dx2"], "age": "age1"})
 
 
 def test_a_wide_table_may_have_a_time_and_a_vocabulary_for_each_code():

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from dxtopics.cohort.codes.patterns import Pattern
 from dxtopics.cohort.codes.vocabularies import CTV3, KNOWN, READ, UNSTATED, Vocabulary, shapes, shown_by
 
+_SHORTEST_CODE = 3
+
 type Level = int | Literal["all"] | None
 type _Listed = dict[tuple[str, str], set[str]]  # the diseases of each (vocabulary, code as written)
 
@@ -125,11 +127,16 @@ class CodeMap:
         possible = set(shapes(code))
         if vocabulary is UNSTATED:
             return not possible
-        if vocabulary.name not in KNOWN or not (possible or self._shown):
+        if vocabulary.name not in KNOWN:
             return True
-        if not possible:
-            return _family(vocabulary) in self._shown or len(code) > 2
-        return _family(vocabulary) in (possible & self._shown or possible)
+        family = _family(vocabulary)
+        if family is READ and READ in self._shown:
+            return True  # Beside codes that are filled with dots, G30 is one that is not.
+        if possible:
+            return family in (possible & self._shown or possible)
+        # The start of a pattern is too short to have a look. Read codes, and both ICDs, can start with E or V.
+        in_doubt = len(code) < _SHORTEST_CODE and (family is READ or code.startswith(("E", "V")))
+        return not (in_doubt and self._shown) or family in self._shown
 
     @cached_property
     def _unrolled(self) -> frozenset[str]:

@@ -30,7 +30,8 @@ class Tally:
             listed = ", ".join(repr(code) for _, code, _ in self.coding.code_map.entries[:_EXAMPLES])
             raise DxtopicsError(
                 f"No code is in the map. The data have codes like {codes}, and the map like {listed}. "
-                f"Check the columns, and state the vocabulary with vocabulary= (--vocabulary). {_OMOP_HINT}"
+                "Check the columns. State the data's vocabulary with vocabulary= (--vocabulary), and the map's in a "
+                f"column named vocabulary. {_OMOP_HINT}"
             )
         if needs_icd and commonest and not any(meaning.rolled_up for meaning in self.rows):
             raise DxtopicsError(

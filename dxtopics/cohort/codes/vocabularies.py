@@ -103,7 +103,7 @@ class _Ctv3(_Read):
 class _Snomed(Vocabulary):
     def spell(self, code: str) -> str | None:
         # A concept may be followed by its name, as in `38341003 |Hypertension|`.
-        concept = re.fullmatch(r"([1-9]\d{5,17})(\s*\|?\s*[^\W\d_].*)?", code)
+        concept = re.fullmatch(r"([1-9]\d{5,17})(\s*\|?\s*[^\W\d_](?!.*\d{6}).*)?", code)
         return concept and concept[1]
 
 
@@ -171,7 +171,7 @@ def split_cell(cell: str, vocabulary: Vocabulary) -> list[str]:
     def is_icd(text: str) -> bool:
         return vocabulary in (UNSTATED, ICD10, ICD9) and (ICD10.has_shape(text) or ICD9.has_shape(text))
 
-    if cell.replace(".", "").isalnum():
+    if cell.replace(".", "").isalnum() or (vocabulary is SNOMED and vocabulary.spell(cell)):
         return [cell]
     listed = _BRACKETS.fullmatch(cell)
     inner = listed[1] if listed else cell

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from dxtopics.cohort.codes.vocabularies import UNSTATED, Vocabulary, vocabulary_in_header
+from dxtopics.cohort.codes.vocabularies import ICD10, UNSTATED, Vocabulary, vocabulary_in_header
 from dxtopics.cohort.options import warn
 from dxtopics.cohort.report import printable
 from dxtopics.cohort.tables.arrow import TEXT, as_mask
@@ -15,25 +15,34 @@ from dxtopics.cohort.tables.cells import Rows
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
-CODE_HEADER = re.compile(r"code|diag|dx|icd|read|ctv3|snomed|condition|cause")
-_NOT_CODES = re.compile(r"date|age(?!n)|time|year|type|version|flag|poa|desc|name|label|dt|postcode|zipcode")
+_CODE_HEADER = re.compile(r"code|diag|dx|icd|^read|ctv3|snomed|condition|cause")
+_TIME_HEADER = re.compile(r"date|^age|age$|time|year|dt$")
+_ABOUT_CODES = re.compile(r"type|version|flag|poa|desc|name|label|postcode|zipcode")
+_SAMPLED_ROWS = 1_000
+
+
+def looks_like_diagnoses(table: Table) -> bool:
+    """Tell whether the headers suggest a column of codes and one of times."""
+    return bool(_code_columns(table)) and any(map(_TIME_HEADER.search, table.keys))
 
 
 def diagnosis_roles(table: Table, person: int | None = None) -> dict[str, int]:
-    """Find the roles of a table of diagnoses. Numbered columns of codes are never left unread in silence."""
-    named = table.options.named("diagnoses").get("code", [])
-    if not named and table.position("code") is None:
-        for position, key in enumerate(table.keys):
-            if CODE_HEADER.search(key) and not _NOT_CODES.search(key) and len(alike := _numbered(table, position)) > 1:
-                raise DxtopicsError(f"{table.name} has no column 'code'. {_advice(table, alike)}")
+    """Find the roles of a table of diagnoses. Further columns of codes are never left unread in silence."""
+    if not table.options.named("diagnoses").get("code") and table.position("code") is None:
+        for position in _code_columns(table):
+            if len(alike := _numbered(table, position)) > 1:
+                raise DxtopicsError(f"{table.name} has no column 'code'. {_advice(table, 'code', alike)}")
     if person is None:
         roles = table.roles("diagnoses", "person", "code", "age|date")
     else:
         roles = table.roles("diagnoses", "code", "age|date", ignore={"person"}) | {"person": person}
-    read = table.columns_of("diagnoses", "code", roles)
-    alike = sorted({*read, *_numbered(table, roles["code"])})
-    if len(read) == 1 and (unread := [n for n in alike if n not in roles.values()]):
-        warn(f"The column {table.header[unread[0]]!r} of {table.name} is not read. {_advice(table, alike)}")
+    wide = len(table.columns_of("diagnoses", "code", roles)) > 1
+    for role in roles.keys() & ({"date", "age"} if wide else {"code"}):
+        read = table.columns_of("diagnoses", role, roles)
+        similar = {*_numbered(table, roles[role]), *(() if wide else _holding_other_codes(table, roles))}
+        if len(read) == 1 and (unread := sorted(similar - set(roles.values()))):
+            advice = _advice(table, role, sorted({*read, *unread}))
+            warn(f"The column {table.header[unread[0]]!r} of {table.name} is not read. {advice}")
     return roles
 
 
@@ -89,7 +98,32 @@ def _numbered(table: Table, position: int) -> list[int]:
     return [n for n, stem in enumerate(stems) if stem and stem == stems[position]]
 
 
-def _advice(table: Table, positions: Sequence[int]) -> str:
+def _code_columns(table: Table) -> list[int]:
+    keys = enumerate(table.keys)
+    return [
+        n for n, key in keys if _CODE_HEADER.search(key) and not (_TIME_HEADER.search(key) or _ABOUT_CODES.search(key))
+    ]
+
+
+def _holding_other_codes(table: Table, roles: Mapping[str, int]) -> list[int]:
+    """The columns such as `secondary_dx` whose first rows hold ICD-10 codes other than those that are read."""
+    others = {str(n): n for n in _code_columns(table) if n not in roles.values()}
+    rows = next(table.batches({"code": roles["code"], **others}, _SAMPLED_ROWS), None) if others else None
+    if rows is None:
+        return []
+    rows = rows.take(np.arange(min(len(rows), _SAMPLED_ROWS)))
+    cells = {role: rows.text(role, strict=False).fill_null("").to_pylist() for role in ("code", *others)}
+    return [
+        n
+        for role, n in others.items()
+        if any(
+            ICD10.has_shape(other) and (not code or ICD10.has_shape(code)) and other[:3].upper() != code[:3].upper()
+            for code, other in zip(cells["code"], cells[role], strict=True)
+        )
+    ]
+
+
+def _advice(table: Table, role: str, positions: Sequence[int]) -> str:
     names = [printable(table.header[n]) for n in positions]
-    flags = " ".join(f"--column code={name}" for name in names[:2]) + (" and so on" if len(names) > 2 else "")
-    return f"If a row holds several diagnoses, name every column of codes: columns={{'code': {names}}} ({flags})."
+    flags = " ".join(f"--column {role}={name}" for name in names[:2]) + (" and so on" if len(names) > 2 else "")
+    return f"If a row holds several diagnoses, name all of their columns: columns={{'{role}': {names}}} ({flags})."

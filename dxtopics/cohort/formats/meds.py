@@ -99,7 +99,7 @@ def _people(table: Table, columns: dict[str, int], options: Options) -> pd.DataF
         unread_sex.update(code for code, word in words.items() if word not in meanings)
         sex = np.array([meanings.get(words.get(code, ""), np.nan) for code in codes])[index]
         days = rows.dates("date")
-        undated_deaths += np.count_nonzero(died & np.isnan(days))
+        undated_deaths += int(np.count_nonzero(died & np.isnan(days)))
         # Some sources date a person's fixed facts at birth, which is no sign of observation.
         seen = np.where(born | np.array([code in words for code in codes])[index], np.nan, days)
         events = {

@@ -10,7 +10,7 @@ from dxtopics.cohort.codes.coding import Coding
 from dxtopics.cohort.codes.vocabularies import ICD9, ICD10, UNSTATED, vocabulary_in_header
 from dxtopics.cohort.cohort import Cohort
 from dxtopics.cohort.formats import ukb_events
-from dxtopics.cohort.formats.diagnosis_columns import CODE_HEADER, diagnosis_roles, diagnosis_rows
+from dxtopics.cohort.formats.diagnosis_columns import diagnosis_roles, diagnosis_rows, looks_like_diagnoses
 from dxtopics.cohort.formats.ukb_fields import CODE_FIELDS, FIRST_OCCURRENCES, UNREAD_FIELDS, YEAR_OF_BIRTH, Columns
 from dxtopics.cohort.formats.ukb_people import check_follow_up, end_by_nation, read_participants
 from dxtopics.cohort.options import Options, warn
@@ -88,7 +88,7 @@ def _kind(columns: Columns, is_people: bool) -> str:
         return "episodes"
     if has("ins_index"):
         return "causes of death" if has("cause_icd10") and not has("date_of_death") else "deaths"
-    return "participants" if is_people or columns.fields or not any(map(CODE_HEADER.search, table.keys)) else "own"
+    return "own" if not is_people and not columns.fields and looks_like_diagnoses(table) else "participants"
 
 
 def _dated_fields(columns: Columns) -> list[int]:

@@ -141,7 +141,7 @@ CENTRE_NATIONS = {
 _NUMBERED = (
     re.compile(r"(?:.* )?(?:f|x|n|s|ts)?(\d{2,}) (\d+) (\d+)"),  # 53-0.0, f.53.0.0, n_53_0_0, date_of_visit_f53_0_0
     re.compile(r"(?:.* )?p(\d{2,})(?: i(\d+))?(?: a(\d+))?"),  # p53_i0, participant.p53_i0
-    re.compile(r"(?:f ?|x)?(\d{2,})(?: i?(\d+))?(?: a(\d+))?"),  # 53, f53, 53-0
+    re.compile(r"(?:f ?)?(\d{2,})(?: i?(\d+))?(?: a(\d+))?"),  # 53, f53, 53-0
 )
 _TITLED = (
     re.compile(r"(.+) (\d+) (\d+)"),  # date_of_death_0_0
