@@ -306,6 +306,7 @@ def test_stata_and_zip_files_give_the_same_cohort(tmp_path):
     "text",
     [
         '"person" "code" "age" | "1" 7 "heart failure" 55 | "2" 8 "B" NA',
+        '"person" "code" "age"  | "1" 7 "heart failure" 55  | "2" 8 "B" NA ',
         '"","person","code","age" | "1",7,"heart failure",55 | "2",8,"B",NA',
         '"";"person";"code";"age" | "1";7;"heart failure";55,0 | "2";8;"B";NA',
         "person\tcode\tage | 1\t7\theart failure\t55 | 5\t8\tB\tNA",

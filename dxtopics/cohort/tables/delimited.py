@@ -174,7 +174,8 @@ def _opened(path: Path) -> Iterator[pa.NativeFile]:
 def _has_row_names(lines: Sequence[str], rows: Sequence[Sequence[str]], separator: str) -> bool:
     """R's `write.table` starts each row with its name, and gives that column no header."""
     header, body = rows[0], [row for row in rows[1:] if any(row)]
-    if not body or any(len(row) != len(header) + 1 for row in body) or not any(row[-1] for row in body):
+    named = max((n + 1 for n, cell in enumerate(header) if cell), default=0)
+    if any(len(row) != len(header) + 1 for row in body) or not any(row[named] for row in body):
         return False
     names = [row[0] for row in body]
     quoted = all(line.startswith('"') for line in lines if line.strip())
