@@ -162,7 +162,7 @@ class Cohort:
         # Without this list, sites named 1, 2 and 3 would come back as numbers.
         categorical = [name for name in self.people.select_dtypes("category") if name != "sex"]
         tables: dict[str, Frames | str] = {
-            "people": self.people.rename(columns={"weight": "sampling_weight"}),
+            "people": self.people,
             "diagnoses": [self.diagnoses, self.unknown_onset.assign(age=np.nan)],
             "codes": self.codes.reset_index(),
             "categorical": pd.DataFrame({"column": categorical}, dtype="str"),

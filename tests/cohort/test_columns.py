@@ -27,12 +27,13 @@ def test_a_sorted_column_of_people_keeps_its_rows():
     assert list(cohort.take(cohort.people["bmi"].sort_values() > 28).people["person"]) == ["1"]
 
 
-@pytest.mark.parametrize("header", ["sampling_weight", "weight"])
-def test_written_sampling_weights_read_back_under_either_name(tmp_path, header):
-    dx.read_cohort(ONE, followed("12", sampling_weight=[1.0, 3.0])).write(tmp_path)
-    people = tmp_path / "people.csv"
-    people.write_text(people.read_text().replace("sampling_weight", header))
-    assert list(dx.read_cohort(tmp_path).people["weight"]) == [1, 3]
+@pytest.mark.parametrize("role", ["sampling_weight", None])
+def test_written_weights_read_back_the_same_even_from_the_first_release(tmp_path, role):
+    cohort = dx.read_cohort(ONE, followed("12", sampling_weight=[1.0, 3.0]), columns={"weight": role})
+    cohort.write(tmp_path)
+    (tmp_path / "coding.json").unlink()
+    assert ("weight" in cohort.people) == bool(role)
+    pd.testing.assert_frame_equal(dx.read_cohort(tmp_path).people, cohort.people)
 
 
 def test_partitions_take_their_types_from_the_whole_cohort(tmp_path):

@@ -37,9 +37,9 @@ def open_folder(folder: Path, people: Source | None, options: Options) -> Folder
         names = table.read({"column": table.require("column")}, limits.COLUMNS).text("column").to_pylist()
         wanted = {name: () for name in names if options.keep is None or name in options.keep}
         options = replace(options, categorical={**wanted, **options.categorical})
-        # The first release wrote sampling weights under the bare name.
-        if open_table(own_people, "people", options.headers("people"), options).position("weight") is not None:
-            options = replace(options, columns={"weight": "weight", **options.columns})
+        # A cohort's `weight` is always a sampling weight, and no other column of it is.
+        weighted = "weight" in open_table(own_people, "people", options.headers("people"), options).header
+        options = replace(options, columns={"weight": "weight" if weighted else None, **options.columns})
     saved = folder / CODING_FILE
     text = saved.read_text("utf-8") if categories is not None and saved.is_file() else ""
     coding = Coding.from_json(text) if text else None
