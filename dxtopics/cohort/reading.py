@@ -100,29 +100,9 @@ def read_cohort(
     Raises:
         DxtopicsError: If the input cannot be read, or could be read in two ways. The message says what to change.
     """
-    options = Options.of(
-        columns=columns,
-        entry=entry,
-        end=end,
-        run_in=run_in,
-        vocabulary=vocabulary,
-        roll_up=roll_up,
-        code_map=code_map,
-        map_level=map_level,
-        min_records=min_records,
-        coding=coding,
-        codes=codes,
-        single_sex=single_sex,
-        keep=keep,
-        categorical=categorical,
-        sex_codes=sex_codes,
-        day_first=day_first,
-        encoding=encoding,
-        sheet=sheet,
-        source_codes=source_codes,
-        schema=schema,
-        code_prefix=code_prefix,
-    )
+    # Every argument but the three tables is an option of the same name.
+    given = dict(locals())
+    options = Options.of(**{name: given[name] for name in given.keys() - {"diagnoses", "people", "deaths"}})
     return _read(as_list(diagnoses), people, deaths, options)
 
 
