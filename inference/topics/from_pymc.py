@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.checks.diagnostics import with_verdict
+from dxtopics.inference.topics.em.interrupts import finished
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import fit
 from dxtopics.inference.topics.results import quantities
@@ -27,7 +28,7 @@ def scaled_design(model: TopicModel) -> Design:
     if not model.design.priors.learned:
         return model.design
     if model not in _learned:
-        _learned[model] = fit(model).design.priors
+        _learned[model] = finished(fit(model)).design.priors
     return replace(model.design, priors=_learned[model])
 
 

@@ -14,6 +14,7 @@ from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.scores import left_out_table, ranked, score_table
 from dxtopics.inference.topics.checks.leave_one_out import leave_one_out
 from dxtopics.inference.topics.checks.overlap import seen_people
+from dxtopics.inference.topics.em.interrupts import finished
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import fit
 from dxtopics.inference.topics.progress import progress_bar
@@ -166,7 +167,7 @@ def choose_topics(
             trained, rows = TopicModel.from_design(train, model.design), persons.get_indexer(test.people["person"])
             trained = trained.with_design(replace(model.design, base=crude_base(trained.crude)))
             for count, score in scores.items():
-                result = fit(trained.with_topics(count), seed=seed, progress=False, **options)
+                result = finished(fit(trained.with_topics(count), seed=seed, progress=False, **options))
                 score[rows] = result.log_likelihood(test)
                 advance(f"Cross-validation: fold {fold} of {folds}, {count} topics")
     table = score_table(scores, person_weights(cohort)).rename_axis("n_topics")

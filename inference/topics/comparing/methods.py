@@ -12,6 +12,7 @@ from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.comparing.comparison import check_held_out, compare
 from dxtopics.inference.topics.em.draft import source_em
+from dxtopics.inference.topics.em.interrupts import finished
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import METHODS, fit, fitter
 from dxtopics.inference.topics.results import quantities
@@ -82,7 +83,7 @@ def compare_methods(
     check_interval(interval)
     check_held_out(test, model.survey.digest, model)
 
-    mode = fit(model, "em", seed=seed, progress=progress, **options.get("em", {}))
+    mode = finished(fit(model, "em", seed=seed, progress=progress, **options.get("em", {})))
 
     def fit_by(method: Any) -> Fit:
         given = {"start": mode, **options.get(method, {})}

@@ -15,6 +15,7 @@ from dxtopics.cli import app
 from dxtopics.cohort import Cohort
 from dxtopics.inference.topics.checks.leave_one_out import leave_one_out
 from dxtopics.inference.topics.comparing.comparison import score_table
+from dxtopics.inference.topics.em.ascent import Ascent
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:The chains have not converged"),
@@ -158,6 +159,30 @@ def test_cross_validation_finds_the_true_number():
 def test_bad_ranges_are_refused(model, counts, message):
     with pytest.raises(dx.DxtopicsError, match=message):
         dx.choose_topics(model, counts)
+
+
+@pytest.mark.filterwarnings("ignore:EM was interrupted")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, _: dx.choose_topics(model, [1, 2], folds=2),
+        lambda model, test: dx.compare_methods(model, test, methods=["em", "advi"]),
+        lambda model, _: model.with_topics(2).to_pymc(),
+    ],
+)
+def test_one_interrupt_stops_a_call_that_builds_on_fits(call, model, people, monkeypatch):
+    step, steps = Ascent.step, []
+
+    def interrupted_once(ascent):
+        steps.append(ascent)
+        if len(steps) == 3:
+            raise KeyboardInterrupt
+        return step(ascent)
+
+    monkeypatch.setattr(Ascent, "step", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        call(model, people[1])
+    assert len(steps) == 3
 
 
 @pytest.fixture
