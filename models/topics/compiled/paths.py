@@ -7,13 +7,17 @@ its expected number of paths with a diagnosis, give or take one.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.compiling import cached
+from dxtopics.models.topics.compiled.chance import guide_table, mix, rank_at, uniform
 from dxtopics.models.topics.compiled.lanes import (
     Lanes,
+    Rows,
+    Vector,
     at_least,
     compiled,
     copy_topics,
@@ -21,12 +25,19 @@ from dxtopics.models.topics.compiled.lanes import (
     expm1,
     full,
     inlined,
+    lean,
     padded,
     total,
     zeros,
 )
 from dxtopics.models.topics.compiled.tables import Tables
-from dxtopics.models.topics.compiled.theta import covariate_factor, evidence_weight, recorded_weight, topic_weights
+from dxtopics.models.topics.compiled.theta import (
+    Weights,
+    covariate_factor,
+    evidence_weight,
+    recorded_weight,
+    topic_weights,
+)
 from dxtopics.models.topics.people.outcomes import Outcomes
 from dxtopics.models.topics.people.shard import Shard
 
@@ -37,62 +48,68 @@ class Rates(NamedTuple):
     """One group's −log(1 − β), for the bins from `first` on."""
 
     first: int
-    outcome: Any  # (age, outcome, topic)
-    death: Any  # (age, topic)
-    cumulative: Any  # (age, topic, rank) summed over the diseases in `order`, without death
-    order: Any  # (topic, rank)
-    includes_death: Any  # (outcome,)
-
-
-@inlined
-def _mix(key: Any, number: int) -> Any:
-    """A new key from a key and a number (SplitMix64), so that no draw depends on how many came before it."""
-    key += np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
-    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return key ^ (key >> np.uint64(31))
-
-
-@inlined
-def _uniform(key: Any) -> float:
-    return (np.int64(key >> np.uint64(12)) + 0.5) * 2.0**-52
-
-
-@compiled
-def _guides(cumulative: Any) -> Any:
-    """(age, topic, cell): the first rank that reaches into each of as many equal cells as there are diseases."""
-    size = cumulative.shape[2]
-    guides = np.zeros(cumulative.shape, np.uint16)
-    for t in range(cumulative.shape[0]):
-        for k in range(cumulative.shape[1]):
-            rank, cell_width = 0, cumulative[t, k, size - 1] / size
-            for cell in range(size):
-                while rank < size - 1 and cumulative[t, k, rank] < cell * cell_width:
-                    rank += 1
-                guides[t, k, cell] = rank
-    return guides
+    outcome: Floats  # (age, outcome, topic)
+    death: Floats  # (age, topic)
+    cumulative: Floats  # (age, topic, rank) summed over the diseases in `order`, without death
+    order: Ints  # (topic, rank)
+    includes_death: Flags  # (outcome,)
 
 
 class _Paths(NamedTuple):
     """One person's paths. A path's rows are the diseases, then the endpoints, that it has acquired."""
 
-    counts: Any  # (path,) how many rows
-    diagnoses: Any  # (path,) how many of them are diseases
-    rows: Any  # (slot, path)
-    onsets: Any  # (slot, path) the bin of each
-    held: Any  # (path, word) one bit a row
+    counts: Ints  # (path,) how many rows
+    diagnoses: Ints  # (path,) how many of them are diseases
+    rows: Ints  # (slot, path)
+    onsets: Ints  # (slot, path) the bin of each
+    held: Ints  # (path, word) one bit a row
+    weights: Floats  # (path,) the chance of being alive
+    by_count: Ints  # (path,) sorted by `diagnoses`
+    starts: Ints  # working space for that sort
 
 
 class _Struck(NamedTuple):
     """The paths that get at least one diagnosis in this bin."""
 
-    path: Any
-    topic: Any
-    position: Any  # of the next diagnosis, along the topic's summed rates
+    path: Ints
+    topic: Ints
+    position: Floats  # of the next diagnosis, along the topic's summed rates
+    chances: Rows  # of each topic and a diagnosis
+    any_chance: Rows  # one row: of any diagnosis under each topic
+    phases: Floats  # (topic, 2) how far each systematic sample has come
 
 
-@compiled
-def _sort_by_count(counts: Any, starts: Any, order: Any) -> None:
+class _Padded(NamedTuple):
+    """One group's tables, with the topics as lanes."""
+
+    outcome: Rows  # (age, outcome) rates
+    whole_bin: Rows  # (age, outcome) chances
+    death: Rows  # (age,) rates
+    any_disease: Rows  # (age,) rates
+    evidence: Rows  # (row,) zero for an endpoint
+    guides: Ints
+
+
+class _Course(NamedTuple):
+    """How far one person's outcomes have come."""
+
+    taken: Rows  # (row,) Θ summed over the paths that have it
+    incidence: Floats  # (outcome,)
+    spared: Floats  # (outcome,) the chance of being alive and free of it
+
+
+class _Bin(NamedTuple):
+    """The part of an age bin that lies ahead of a person."""
+
+    age: int
+    at: int  # its place in `Rates`
+    opens: float
+    observed: float
+    key: np.uint64
+
+
+@inlined
+def _sort_by_count(counts: Ints, starts: Ints, order: Ints) -> None:
     """Like paths side by side make for even samples, and for loops whose lengths the processor can foresee."""
     most = 0
     for count in counts:
@@ -103,15 +120,16 @@ def _sort_by_count(counts: Any, starts: Any, order: Any) -> None:
     for path in range(len(counts)):
         order[starts[counts[path]]] = path
         starts[counts[path]] += 1
-    starts[: most + 1].fill(0)
+    for count in range(most + 1):
+        starts[count] = 0
 
 
-@compiled
-def _choose_topics(struck: _Struck, n_struck: int, chances: Any, any_chance: Any, phases: Any, key: Any) -> None:
+@lean
+def _choose_topics(struck: _Struck, n_struck: int, key: np.uint64) -> None:
     """Each topic in turn takes its systematic sample of the paths that earlier topics left."""
-    n_topics = len(phases)
+    chances, phases, n_topics = struck.chances, struck.phases, len(struck.phases)
     for k in range(n_topics):
-        phases[k, 0], phases[k, 1] = _uniform(_mix(key, 2 * k)), _uniform(_mix(key, 2 * k + 1))
+        phases[k, 0], phases[k, 1] = uniform(mix(key, 2 * k)), uniform(mix(key, 2 * k + 1))
     for n in range(np.uint64(n_struck)):
         left, topic = total(chances[n]), np.uint64(0)
         while topic < n_topics - 1:
@@ -123,11 +141,11 @@ def _choose_topics(struck: _Struck, n_struck: int, chances: Any, any_chance: Any
             topic += np.uint64(1)
         phases[topic, 0] -= 1.0
         phases[topic, 1] += _GOLDEN - (phases[topic, 1] >= 1.0 - _GOLDEN)
-        struck.topic[n], struck.position[n] = topic, 1.0 - phases[topic, 1] * any_chance[topic]
+        struck.topic[n], struck.position[n] = topic, 1.0 - phases[topic, 1] * struck.any_chance.array[0, topic]
 
 
 @inlined
-def _acquire(paths: _Paths, path: Any, row: Any, t: int) -> bool:
+def _acquire(paths: _Paths, path: int, row: np.uint64, t: int) -> bool:
     """Give a path a row, and say whether it was new."""
     word, bit, count = row >> np.uint64(6), np.uint64(1) << (row & np.uint64(63)), paths.counts[path]
     paths.rows[count, path], paths.onsets[count, path] = row, t
@@ -137,38 +155,33 @@ def _acquire(paths: _Paths, path: Any, row: Any, t: int) -> bool:
     return is_new
 
 
-@compiled
+@lean
 def _diagnose(
-    paths: _Paths, struck: _Struck, left: int, rates: Rates, guides: Any, endpoints: Any, t: int, span: float, key: Any
+    paths: _Paths, struck: _Struck, left: int, rates: Rates, guides: Ints, endpoints: Flags, now: _Bin
 ) -> None:
     """Exponential jumps along a topic's summed rates land on each disease with its own probability.
 
     All paths take their first jump, then those that are still in range their second, so that no jump waits for another.
     """
-    cumulative, guide, order = rates.cumulative[t - rates.first], guides[t - rates.first], rates.order
-    n_diseases, per_span = cumulative.shape[1], 1.0 / span
+    cumulative, guide, order = rates.cumulative[now.at], guides[now.at], rates.order
+    n_diseases, per_span, t, key = cumulative.shape[1], 1.0 / now.observed, now.age, now.key
     for n in range(np.uint64(left)):
         struck.position[n] = -math.log(struck.position[n]) * per_span
     while left:
-        key, kept = _mix(key, -2), np.uint64(0)
+        key, kept = mix(key, -2), np.uint64(0)
         for n in range(np.uint64(left)):
             path, topic, position = struck.path[n], struck.topic[n], struck.position[n]
             struck.path[kept], struck.topic[kept], struck.position[kept] = path, topic, position
             kept += np.uint64(position < cumulative[topic, n_diseases - 1])
         for n in range(kept):
             path, topic, position = struck.path[n], struck.topic[n], struck.position[n]
-            rank = np.uint64(
-                guide[topic, np.uint64(position / cumulative[topic, n_diseases - 1] * (n_diseases - 1e-6))]
-            )
-            rank += np.uint64(cumulative[topic, rank] <= position)
-            while cumulative[topic, rank] <= position:
-                rank += np.uint64(1)
+            rank = rank_at(cumulative, guide, topic, position)
             disease = np.uint64(order[topic, rank])
             paths.diagnoses[path] += _acquire(paths, path, disease, t)
             for e in range(len(endpoints)):
                 if endpoints[e, disease]:
                     _acquire(paths, path, np.uint64(n_diseases + e), t)
-            struck.position[n] = cumulative[topic, rank] - math.log(_uniform(_mix(key, path))) * per_span
+            struck.position[n] = cumulative[topic, rank] - math.log(uniform(mix(key, path))) * per_span
         left = int(np.int64(kept))
 
 
@@ -180,96 +193,147 @@ def follow_group(
     outcomes: Outcomes,
     people: Shard,
     group: int,
-    ends: Any,
+    ends: Floats,
     n_paths: int,
-    seed: Any,
-    risks: Any,
+    seed: np.uint64,
+    risks: Floats,
 ) -> None:
     """Fill `risks` for one group."""
-    theta_tables = topic_weights(lanes, tables)
-    n_ages, n_topics, n_diseases = rates.cumulative.shape
-    n_chosen, n_endpoints, n_outcomes = len(outcomes.diseases), len(outcomes.endpoints), len(rates.includes_death)
-    n_rows, zero, one = n_diseases + n_endpoints, full(lanes, 0.0), full(lanes, 1.0)
-    guides = _guides(rates.cumulative)
-    outcome_rate, death_rate = padded(lanes, rates.outcome), padded(lanes, rates.death)
-    any_rate, whole_bin = zeros(lanes, (n_ages,)), zeros(lanes, (n_ages, n_outcomes))
+    weights, (_, n_topics, n_diseases) = topic_weights(lanes, tables), rates.cumulative.shape
+    n_rows, n_outcomes = n_diseases + len(outcomes.endpoints), len(rates.includes_death)
+    table = _pad(lanes, rates, weights, n_rows)
+    paths, struck = _empty_paths(lanes, n_paths, n_rows, n_topics)
+    course = _Course(zeros(lanes, (n_rows,)), np.zeros(n_outcomes), np.zeros(n_outcomes))
+    for i in range(people.group_start[group], people.group_start[group + 1]):
+        _begin(paths, course, people, i, n_diseases)
+        personal = covariate_factor(lanes, weights, people.covariates, i)
+        first, last, rescale = int(people.entry[i]), math.ceil(ends[i].max()), 1.0
+        for t in range(first, last):
+            opens = max(people.entry[i], float(t))
+            now = _Bin(t, t - rates.first, opens, t + 1.0 - opens, mix(seed, t - first))
+            given = recorded_weight(weights, personal, people, i, t)
+            alive, n_struck = _sum_paths(lanes, paths, struck, course, table, weights, given, now, rescale)
+            rescale = 1.0 / total(alive)
+            _step_outcomes(lanes, course, table, rates, outcomes, alive, now, ends[i], risks[i])
+            if t < last - 1:
+                _choose_topics(struck, n_struck, now.key)
+                _diagnose(paths, struck, n_struck, rates, table.guides, outcomes.endpoints, now)
+
+
+@compiled
+def _pad(lanes: Lanes, rates: Rates, weights: Weights, n_rows: int) -> _Padded:
+    (n_ages, n_topics, n_diseases), n_outcomes = rates.cumulative.shape, len(rates.includes_death)
+    outcome, whole_bin = padded(lanes, rates.outcome), zeros(lanes, (n_ages, n_outcomes))
+    any_disease, evidence = zeros(lanes, (n_ages,)), zeros(lanes, (n_rows,))
     for s in range(n_ages):
         for k in range(n_topics):
-            any_rate.array[s, k] = rates.cumulative[s, k, n_diseases - 1]
+            any_disease.array[s, k] = rates.cumulative[s, k, n_diseases - 1]
         for o in range(n_outcomes):
-            whole_bin[s, o] = 0.0 - expm1(0.0 - outcome_rate[s, o])
-    row_evidence = zeros(lanes, (n_rows,))
-    copy_topics(theta_tables.evidence.array[:n_diseases], row_evidence.array)
+            whole_bin[s, o] = 0.0 - expm1(0.0 - outcome[s, o])
+    copy_topics(weights.evidence.array[:n_diseases], evidence.array)
+    return _Padded(outcome, whole_bin, padded(lanes, rates.death), any_disease, evidence, guide_table(rates.cumulative))
 
-    acquired, onset = np.empty((n_rows + 1, n_paths), np.uint16), np.empty((n_rows + 1, n_paths), np.uint16)
-    counts, held = np.zeros(n_paths, np.uint32), np.zeros((n_paths, n_rows // 64 + 1), np.uint64)
-    paths, weights = _Paths(counts, np.zeros_like(counts), acquired, onset, held), np.zeros(n_paths)
-    struck = _Struck(np.zeros(n_paths, np.uint32), np.zeros(n_paths, np.uint32), np.zeros(n_paths))
-    by_count, starts = np.zeros(n_paths, np.uint32), np.zeros(n_rows + 2, np.uint32)
-    chances, taken, any_chance = zeros(lanes, (n_paths,)), zeros(lanes, (n_rows,)), zeros(lanes, (1,))
-    phases, incidence, spared = np.zeros((n_topics, 2)), np.zeros(n_outcomes), np.zeros(n_outcomes)
 
-    for i in range(people.group_start[group], people.group_start[group + 1]):
-        history = range(people.record_start[i], people.record_start[i + 1])
-        held.fill(0)
-        for r in history:
-            if people.disease[r] < n_diseases:
-                for each in range(n_paths):
-                    held[each, people.disease[r] >> 6] |= np.uint64(1) << np.uint64(people.disease[r] & 63)
-        personal = covariate_factor(lanes, theta_tables, people.covariates, i)
-        first, last, rescale = int(people.entry[i]), 0, 1.0
-        for h in range(ends.shape[1]):
-            last = max(last, math.ceil(ends[i, h]))
-        counts.fill(0)
-        paths.diagnoses.fill(0)
-        weights.fill(1.0)
-        incidence.fill(0.0)
-        spared.fill(1.0)
+@compiled
+def _empty_paths(lanes: Lanes, n_paths: int, n_rows: int, n_topics: int) -> tuple[_Paths, _Struck]:
+    numbers, slots = np.zeros((5, n_paths), np.uint32), np.empty((2, n_rows + 1, n_paths), np.uint16)
+    held, starts = np.zeros((n_paths, n_rows // 64 + 1), np.uint64), np.zeros(n_rows + 2, np.uint32)
+    chances, any_chance = zeros(lanes, (n_paths,)), zeros(lanes, (1,))
+    return (
+        _Paths(numbers[0], numbers[1], slots[0], slots[1], held, np.zeros(n_paths), numbers[2], starts),
+        _Struck(numbers[3], numbers[4], np.zeros(n_paths), chances, any_chance, np.zeros((n_topics, 2))),
+    )
 
-        for t in range(first, last):
-            s, opens, key = t - rates.first, max(people.entry[i], float(t)), _mix(seed, t - first)
-            observed = t + 1.0 - opens
-            given = recorded_weight(theta_tables, personal, people, i, t)
-            survives = exp(-observed * death_rate[s])
-            any_chance[0] = 0.0 - expm1(-observed * any_rate[s])
-            falls_ill = survives * any_chance[0]
 
-            # Sum Θ over all paths and over those with each row, and choose the paths that get a diagnosis.
-            alive, n_struck, phase = zero, np.uint64(0), _uniform(key)
-            _sort_by_count(paths.diagnoses, starts, by_count)
-            for path in by_count:
-                theta = given
-                for slot in range(counts[path]):
-                    theta += evidence_weight(theta_tables, row_evidence[acquired[slot, path]], onset[slot, path], t)
-                share = theta * (weights[path] * rescale / total(theta))
-                alive += share
-                for slot in range(counts[path]):
-                    taken[acquired[slot, path]] += share
-                weights[path], chance = total(share * survives), share * falls_ill
-                phase += total(chance) / (weights[path] + 1e-300)
-                is_struck = phase >= 1.0
-                struck.path[n_struck], chances[n_struck] = path, chance
-                n_struck += np.uint64(is_struck)
-                phase -= is_struck
-            rescale = 1.0 / total(alive)
+@compiled
+def _begin(paths: _Paths, course: _Course, people: Shard, i: int, n_diseases: int) -> None:
+    """Start every path from a person's history."""
+    paths.held.fill(0)
+    for r in range(people.record_start[i], people.record_start[i + 1]):
+        if people.disease[r] < n_diseases:
+            for path in range(len(paths.held)):
+                paths.held[path, people.disease[r] >> 6] |= np.uint64(1) << np.uint64(people.disease[r] & 63)
+    paths.counts.fill(0)
+    paths.diagnoses.fill(0)
+    paths.weights.fill(1.0)
+    course.incidence.fill(0.0)
+    course.spared.fill(1.0)
 
-            # The product-limit step for each outcome, among the paths that are free of it.
-            for o in range(n_outcomes):
-                row = outcomes.diseases[o] if o < n_chosen else n_diseases + o - n_chosen
-                free = at_least(alive - taken[row], 0.0)
-                taken[row] = zero
-                if total(free) * rescale < 1e-9:
-                    free = alive
-                mass = spared[o] / total(free)
-                for h in range(ends.shape[1]):
-                    if opens < ends[i, h] <= t + 1.0:
-                        span = ends[i, h] - opens
-                        chance = whole_bin[s, o] if span == 1.0 else 0.0 - expm1(-span * outcome_rate[s, o])
-                        risks[i, o, h] = min(incidence[o] + mass * total(free * chance), 1.0)
-                chance = whole_bin[s, o] if observed == 1.0 else 0.0 - expm1(-observed * outcome_rate[s, o])
-                incidence[o] += mass * total(free * chance)
-                spared[o] = mass * total(free * (1.0 - chance) * (one if rates.includes_death[o] else survives))
 
-            if t < last - 1:
-                _choose_topics(struck, np.int64(n_struck), chances, any_chance.array[0], phases, key)
-                _diagnose(paths, struck, np.int64(n_struck), rates, guides, outcomes.endpoints, t, observed, key)
+@inlined
+def _sum_paths(
+    lanes: Lanes,
+    paths: _Paths,
+    struck: _Struck,
+    course: _Course,
+    table: _Padded,
+    weights: Weights,
+    given: Vector,
+    now: _Bin,
+    rescale: float,
+) -> tuple[Vector, int]:
+    """Sum Θ over all paths and over those with each row, and choose the paths that get a diagnosis.
+
+    Returns the first sum, and how many paths were chosen.
+    """
+    survives = exp(-now.observed * table.death[now.at])
+    struck.any_chance[0] = 0.0 - expm1(-now.observed * table.any_disease[now.at])
+    falls_ill, alive, n_struck, phase = (
+        survives * struck.any_chance[0],
+        full(lanes, 0.0),
+        np.uint64(0),
+        uniform(now.key),
+    )
+    _sort_by_count(paths.diagnoses, paths.starts, paths.by_count)
+    for path in paths.by_count:
+        theta = given
+        for slot in range(paths.counts[path]):
+            theta += evidence_weight(weights, table.evidence[paths.rows[slot, path]], paths.onsets[slot, path], now.age)
+        share = theta * (paths.weights[path] * rescale / total(theta))
+        alive += share
+        for slot in range(paths.counts[path]):
+            course.taken[paths.rows[slot, path]] += share
+        paths.weights[path], chance = total(share * survives), share * falls_ill
+        phase += total(chance) / (paths.weights[path] + 1e-300)
+        is_struck = phase >= 1.0
+        struck.path[n_struck], struck.chances[n_struck] = path, chance
+        n_struck += np.uint64(is_struck)
+        phase -= is_struck
+    return alive, int(np.int64(n_struck))
+
+
+@inlined
+def _step_outcomes(
+    lanes: Lanes,
+    course: _Course,
+    table: _Padded,
+    rates: Rates,
+    outcomes: Outcomes,
+    alive: Vector,
+    now: _Bin,
+    ends: Floats,
+    risks: Floats,
+) -> None:
+    """The product-limit step for each outcome, among the paths that are free of it."""
+    n_chosen, n_diseases, s = len(outcomes.diseases), rates.cumulative.shape[2], now.at
+    survives, one, per_alive = exp(-now.observed * table.death[s]), full(lanes, 1.0), 1.0 / total(alive)
+    for o in range(len(course.spared)):
+        row = outcomes.diseases[o] if o < n_chosen else n_diseases + o - n_chosen
+        free = at_least(alive - course.taken[row], 0.0)
+        course.taken[row] = full(lanes, 0.0)
+        if total(free) * per_alive < 1e-9:
+            free = alive
+        mass = course.spared[o] / total(free)
+        for h in range(len(ends)):
+            if now.opens < ends[h] <= now.age + 1.0:
+                chance = _chance(table, s, o, ends[h] - now.opens)
+                risks[o, h] = min(course.incidence[o] + mass * total(free * chance), 1.0)
+        chance = _chance(table, s, o, now.observed)
+        course.incidence[o] += mass * total(free * chance)
+        course.spared[o] = mass * total(free * (1.0 - chance) * (one if rates.includes_death[o] else survives))
+
+
+@inlined
+def _chance(table: _Padded, at: int, outcome: int, span: float) -> Vector:
+    """The chance of an outcome under each topic, in `span` of a bin."""
+    return table.whole_bin[at, outcome] if span == 1.0 else 0.0 - expm1(-span * table.outcome[at, outcome])
