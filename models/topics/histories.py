@@ -1,7 +1,5 @@
 """Drawing diagnosis histories from the model."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -19,7 +17,7 @@ from dxtopics.models.topics.people.shard import Shard
 
 def new_people(design: Design, count: int, rng: np.random.Generator) -> Cohort:
     """People with no history, followed over the whole grid. Numbers are normal, and categories equally likely."""
-    people: dict[str, Any] = {
+    people: dict[str, object] = {
         "person": np.arange(1, count + 1).astype(str),
         "entry_age": design.grid.start,
         "exit_age": design.grid.end,

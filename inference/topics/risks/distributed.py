@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -18,12 +18,15 @@ from dxtopics.files import filled_atomically
 from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.inference.topics.risks.risk_tables import risk_table
 from dxtopics.models.topics.people.dask_parts import hold
-from dxtopics.models.topics.people.landmark import AtAge, landmark_ages, people_of
+from dxtopics.models.topics.people.landmark import AtAge, Reach, landmark_ages, people_of
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _PEOPLE_A_TASK, _TASKS_AT_ONCE = 2000, 128
 
 
-def arrays_on(client: Any, predictor: Predictor, cohort: Cohort, at_age: AtAge) -> Iterator[xr.DataArray]:
+def arrays_on(client: "Client", predictor: Predictor, cohort: Cohort, at_age: AtAge) -> Iterator[xr.DataArray]:
     """`predictor.arrays`, computed by the client's workers."""
     ages = landmark_ages(people_of(cohort), at_age)
     runs = np.array_split(np.arange(len(cohort)), len(cohort) // _PEOPLE_A_TASK + 1)
@@ -36,15 +39,22 @@ def _predict(part: tuple[Cohort, Floats], predictor: Predictor) -> xr.DataArray:
 
 
 def write_partitions(
-    folder: str | os.PathLike[str], client: Any, predictor: Predictor, cohort: PartitionedCohort, at_age: AtAge
+    folder: str | os.PathLike[str],
+    client: "Client | None",
+    predictor: Predictor,
+    cohort: PartitionedCohort,
+    at_age: AtAge,
 ) -> None:
     """Write one Parquet file of risks for each partition, from wherever that partition is read."""
     if isinstance(at_age, list | tuple | np.ndarray):
         raise DxtopicsError("For partitions, at_age must be one age, a column's name, or a mapping from person to age.")
     with filled_atomically(folder, private=True) as draft:
-        hold(enumerate(cohort.partitions), client or cohort.client).sum(_write, predictor, at_age, draft)
+        parts = hold(enumerate(cohort.partitions), client or cohort.client)
+        parts.sum(_write, predictor, at_age, draft).report(predictor.design)
 
 
-def _write(numbered: tuple[int, Partition], predictor: Predictor, at_age: AtAge, folder: Path) -> None:
+def _write(numbered: tuple[int, Partition], predictor: Predictor, at_age: AtAge, folder: Path) -> Reach:
     number, partition = numbered
-    write_table(map(risk_table, predictor.arrays(partition.read(), at_age, map)), folder / f"part-{number}.parquet")
+    cohort = partition.read()
+    write_table(map(risk_table, predictor.arrays(cohort, at_age, map)), folder / f"part-{number}.parquet")
+    return predictor.reach(cohort, at_age)

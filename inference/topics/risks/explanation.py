@@ -1,10 +1,9 @@
 """Which of one person's earlier diagnoses raised a risk."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from dxtopics.arrays import Flags
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.results.fitted import Fitted
@@ -18,7 +17,7 @@ from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 WHOLE_HISTORY = "(all of them)"
 
 
-def one_person(cohort: Cohort, person: Any, at_age: AtAge) -> tuple[Cohort, float]:
+def one_person(cohort: Cohort, person: str | int, at_age: AtAge) -> tuple[Cohort, float]:
     """A cohort of that person alone, and their age, at which they must be alive and under observation."""
     ages = landmark.landmark_ages(landmark.people_of(cohort), at_age)
     alone = cohort.select([person])
@@ -34,7 +33,7 @@ def one_person(cohort: Cohort, person: Any, at_age: AtAge) -> tuple[Cohort, floa
 def explain(
     fit: Fitted,
     cohort: Cohort,
-    person: Any,
+    person: str | int,
     disease: str,
     at_age: AtAge,
     horizon: float,
@@ -102,14 +101,14 @@ def explain(
     return pd.concat([table.iloc[:-1].sort_values("difference", ascending=False, kind="stable"), table.iloc[-1:]])
 
 
-def _twins(alone: Cohort, history: pd.DataFrame, has: Any) -> Cohort:
+def _twins(alone: Cohort, history: pd.DataFrame, has: Flags) -> Cohort:
     """Copies of one person, each with the rows of `history` where its row of `has` is true."""
     ids = pd.Index(np.arange(len(has)).astype(str))
 
-    def copies(table: pd.DataFrame, mask: Any) -> pd.DataFrame:
+    def copies(table: pd.DataFrame, mask: Flags) -> pd.DataFrame:
         twin, row = np.nonzero(mask)
         return table.iloc[row].assign(person=pd.Categorical.from_codes(twin, ids)).reset_index(drop=True)
 
     people = alone.people.iloc[np.zeros(len(has), dtype=int)].reset_index(drop=True).assign(person=ids)
-    unknown = copies(alone.unknown_onset, np.ones((len(has), len(alone.unknown_onset))))
+    unknown = copies(alone.unknown_onset, np.ones((len(has), len(alone.unknown_onset)), dtype=bool))
     return Cohort(people, copies(history, has), unknown, alone.codes)

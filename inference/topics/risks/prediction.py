@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,9 @@ from dxtopics.models.topics.people.at_risk import (
 )
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 
 def predict(
     fit: Fitted,
@@ -41,13 +44,14 @@ def predict(
     interval: float | None = None,
     paths: int | None = None,
     seed: int = 0,
-    client: Any = None,
+    client: "Client | None" = None,
 ) -> xr.DataArray:
     """(person, disease, horizon): the chance of a first diagnosis within each horizon, with death competing.
 
     Only diagnoses up to `at_age` are used. A risk is NaN for a disease that the person already has, or that the cohort
-    cannot record, and for a person who is not alive and under observation at `at_age`. It is 0 for a disease of the
-    other sex. A fit without deaths gives net risks, and says so in `attrs["kind"]`.
+    cannot record, for a person who is not alive and under observation at `at_age`, and for a horizon that leaves the
+    model's ages, which a warning counts. It is 0 for a disease of the other sex. A fit without deaths
+    gives net risks, and says so in `attrs["kind"]`.
 
     Args:
         cohort: Any people, seen in training or not.
@@ -66,12 +70,13 @@ def predict(
     predictor = Predictor.of(
         fit, horizon, diseases=diseases, endpoints=endpoints, washout=washout, interval=interval, paths=paths, seed=seed
     )
+    predictor.reach(cohort, at_age).report(fit.design)
     risks = all_risks(predictor, cohort, at_age, client)
     _warn_if_nobody(cohort.people, at_age)
     return risks
 
 
-def all_risks(predictor: Predictor, cohort: Cohort, at_age: AtAge, client: Any = None) -> xr.DataArray:
+def all_risks(predictor: Predictor, cohort: Cohort, at_age: AtAge, client: "Client | None" = None) -> xr.DataArray:
     """Everyone's risks at once."""
     chunks = predictor.chunks(cohort, at_age)
     if (cells := len(cohort) * math.prod(predictor.shape)) > MAX_CELLS:
@@ -95,7 +100,7 @@ def write_risks(
     at_age: AtAge,
     horizon: ArrayLike,
     *,
-    client: Any = None,
+    client: "Client | None" = None,
     **options: Any,
 ) -> None:
     """Stream the risks of `predict`, which has the same options, to a CSV or Parquet file in bounded memory.
@@ -108,6 +113,7 @@ def write_risks(
         write_partitions(path, client, predictor, cohort, at_age)
         return
     table_format(path)
+    predictor.reach(cohort, at_age).report(fit.design)
     arrays = predictor.arrays(cohort, at_age) if client is None else arrays_on(client, predictor, cohort, at_age)
     write_table(map(risk_table, arrays), path)
     _warn_if_nobody(cohort.people, at_age)

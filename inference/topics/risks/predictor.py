@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import batched
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -45,7 +44,8 @@ PATHS, MAX_PATHS = 1024, 10_000_000
 _FEWEST_PATHS, _MOST_PATHS = 32, 4096
 _PEOPLE_AT_ONCE, _RISKS_AT_ONCE = 1024, 1_000_000
 
-type Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+type Chunk = tuple[slice, Floats]
+type Mapper = Callable[[Callable[[slice], Chunk], Iterable[slice]], Iterable[Chunk]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,15 +115,21 @@ class Predictor:
         """The shape of one person's risks."""
         return (len(self.names), len(self.horizons), *(() if self.interval is None else (len(BOUNDS),)))
 
-    def chunks(self, cohort: Cohort, at_age: AtAge, mapper: Mapper = in_threads) -> Iterator[tuple[slice, Floats]]:
+    def reach(self, cohort: Cohort, at_age: AtAge) -> landmark.Reach:
+        """How many of the people under observation would leave the model's ages."""
+        ages = landmark.landmark_ages(landmark.people_of(cohort), at_age)
+        present = under_observation(cohort.people, ages)
+        asked = ages if isinstance(at_age, Real) and not present.any() else ages[present]
+        return landmark.Reach.of(self.design, asked, self.horizons)
+
+    def chunks(self, cohort: Cohort, at_age: AtAge, mapper: Mapper = in_threads) -> Iterator[Chunk]:
         """Runs of rows of `cohort.people`, in order, with their risks. Only a few runs are in memory at a time.
 
         The input is checked at once. On a thread that is already one of a pool's, pass `mapper=map`.
         """
         design, people = self.design, landmark.people_of(cohort)
         ages = landmark.landmark_ages(people, at_age)
-        present = under_observation(people, ages)
-        landmark.check_on_grid(design, ages if isinstance(at_age, Real) else ages[present], self.horizons.max())
+        present = under_observation(people, ages) & landmark.on_grid(design, ages, self.horizons.min())
         seen = cohort if present.all() else cohort.take(present)
         ages, before = ages[present], np.concatenate([[0], np.cumsum(present)])
         if len(seen):
@@ -133,7 +139,7 @@ class Predictor:
         eligible = eligible_diseases(cohort, design, self.death_competes)
         unrecorded = self.outcomes.combine(possible) & ~self.outcomes.combine(eligible)
 
-        def answer(rows: slice) -> tuple[slice, Floats]:
+        def answer(rows: slice) -> Chunk:
             risks = np.full((rows.stop - rows.start, *self.shape), np.nan)
             start, stop = before[rows.start], before[rows.stop]
             if start < stop:
@@ -141,10 +147,11 @@ class Predictor:
                 found = self.simulate(part, ages[part.row])[np.argsort(part.row)]
                 held = onsets.held(start, stop, ages, len(design.diseases)) & possible[sex[start:stop]]
                 found[self.outcomes.combine(held) | unrecorded[sex[start:stop]]] = np.nan
+                found.swapaxes(1, 2)[~landmark.on_grid(design, ages[start:stop, None], self.horizons)] = np.nan
                 risks[present[rows]] = found
             return rows, risks
 
-        def batches() -> Iterator[tuple[slice, Floats]]:
+        def batches() -> Iterator[Chunk]:
             cells = len(self.names) * len(self.horizons)
             room = _RISKS_AT_ONCE if self.interval_draws is None else CELLS_AT_ONCE // 2 // len(self.interval_draws)
             size = max(min(_PEOPLE_AT_ONCE, room // cells, math.ceil(len(people) / thread_count())), 1)
@@ -163,7 +170,7 @@ class Predictor:
         persons, ages = cohort.people["person"].to_numpy(object), landmark.landmark_ages(cohort.people, at_age)
         return (self.label(risks, persons[rows], ages[rows]) for rows, risks in chunks)
 
-    def label(self, risks: Floats, persons: Any, ages: Floats) -> xr.DataArray:
+    def label(self, risks: Floats, persons: ArrayLike, ages: Floats) -> xr.DataArray:
         coords = {"person": persons, "disease": self.names, "horizon": self.horizons}
         attrs = {
             "kind": "cumulative incidence with death competing" if self.death_competes else "net risk",
@@ -184,7 +191,8 @@ class Predictor:
 
     def by_draw(self, shard: Shard, ages: Floats, draws: Floats, paths: float) -> Iterator[Floats]:
         """(person, outcome, horizon) for each draw of z, from about `paths` paths of its own."""
-        layout, ends = Layout(self.design), self.design.grid.position(ages[:, None] + self.horizons)
+        layout, grid = Layout(self.design), self.design.grid
+        ends = np.minimum(grid.position(ages[:, None] + self.horizons), grid.count)
         paths = max(paths, min(self.paths, _FEWEST_PATHS))
         runs = math.ceil(paths / _MOST_PATHS)
         for number, z in enumerate(draws):

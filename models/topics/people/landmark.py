@@ -1,9 +1,10 @@
 """What is known of each person at the age from which their risks are predicted."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,14 @@ from numpy.typing import ArrayLike
 
 from dxtopics.arrays import Flags, Floats
 from dxtopics.cohort import Cohort, by_person_id
-from dxtopics.errors import DxtopicsError
+from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people.at_risk import SAME_AGE
 from dxtopics.models.topics.people.encoding import encode
 from dxtopics.models.topics.people.outcomes import Outcomes
 from dxtopics.models.topics.people.shard import Shard
 
-type AtAge = float | str | ArrayLike | Mapping[Any, float] | pd.Series
+type AtAge = float | str | ArrayLike | Mapping[str, float] | Mapping[int, float] | pd.Series
 type Endpoints = Mapping[str, Iterable[str] | str]
 
 MAX_ENDPOINTS = 1_000
@@ -36,7 +37,7 @@ def people_of(cohort: Cohort) -> pd.DataFrame:
 
 def landmark_ages(people: pd.DataFrame, at_age: AtAge) -> Floats:
     """(person,): one age for all, a column ("entry" and "exit" will do), a Series or dict by id, or one age a row."""
-    given: Any = at_age
+    given: object = at_age
     if isinstance(at_age, str):
         columns = {name.casefold(): name for name in people}
         name = columns.get(at_age.casefold()) or columns.get(f"{at_age.casefold()}_age")
@@ -79,21 +80,49 @@ def check_horizons(horizon: ArrayLike) -> Floats:
     return np.asarray(pd.unique(horizons))
 
 
-def on_grid(design: Design, ages: Floats, longest: float) -> Flags:
+def on_grid(design: Design, ages: Floats, longest: float | Floats) -> Flags:
     """(person,): whose years ahead lie within the model's ages."""
     return (design.grid.position(ages) >= 0) & (design.grid.position(ages + longest) <= design.grid.count)
 
 
-def check_on_grid(design: Design, ages: Floats, longest: float) -> None:
-    grid = design.grid
-    if outside := np.count_nonzero(~on_grid(design, ages, longest)):
-        lowest, highest = ages.min(), ages.max() + longest
-        wider = math.floor(max(min(lowest, grid.start), 0)), math.ceil(min(max(highest, grid.end), 150))
-        raise DxtopicsError(
-            f"The model covers ages {grid.start:g} to {grid.end:g}, but these risks run from {lowest:.4g} to "
-            f"{highest:.4g}, which is outside it for {outside:,} of {len(ages):,} people. Change at_age or horizon, "
-            f"leave those people out, or fit a model with ages={wider}."
+@dataclass(frozen=True)
+class Reach:
+    """Whose years ahead leave the model's ages, in a cohort or in the sum of its parts."""
+
+    people: int
+    outside: int  # at the longest horizon
+    answered: int  # at the shortest
+    lowest: float
+    highest: float
+
+    @classmethod
+    def of(cls, design: Design, ages: Floats, horizons: Floats) -> "Reach":
+        outside, answered = ~on_grid(design, ages, horizons.max()), on_grid(design, ages, horizons.min())
+        lowest, highest = ages.min(initial=np.inf), ages.max(initial=-np.inf) + horizons.max()
+        return cls(len(ages), int(outside.sum()), int(answered.sum()), lowest, highest)
+
+    def __add__(self, other: "Reach") -> "Reach":
+        counts = self.people + other.people, self.outside + other.outside, self.answered + other.answered
+        return Reach(*counts, min(self.lowest, other.lowest), max(self.highest, other.highest))
+
+    def report(self, design: Design) -> None:
+        """Warn of those who get no risk, or refuse if that is everyone."""
+        if not self.outside:
+            return
+        grid = design.grid
+        wider = math.floor(max(min(self.lowest, grid.start), 0)), math.ceil(min(max(self.highest, grid.end), 150))
+        cause = (
+            f"The model covers ages {grid.start:g} to {grid.end:g}, but these risks run from {self.lowest:.4g} to "
+            f"{self.highest:.4g}, which is outside it for {self.outside:,} of {self.people:,} people."
         )
+        advice = f"Change at_age or horizon, or fit a model with ages={wider}."
+        if not self.answered:
+            raise DxtopicsError(f"{cause} {advice}")
+        warnings.warn(f"{cause} Their risks are NaN at those horizons. {advice}", DxtopicsWarning, stacklevel=4)
+
+
+def check_on_grid(design: Design, ages: Floats, longest: float) -> None:
+    Reach.of(design, ages, np.array([longest])).report(design)
 
 
 def disease_positions(design: Design, names: Iterable[str] | str) -> list[int]:

@@ -235,3 +235,13 @@ def test_too_many_risks_for_memory_can_still_be_streamed(fit, tmp_path, monkeypa
     written = pd.read_parquet(tmp_path / "risks.parquet").set_index(["person", "disease", "horizon"])["risk"]
     assert list(written.index) == list(expected.index)
     np.testing.assert_array_equal(written, expected)
+
+
+def test_a_horizon_past_the_grid_is_blank_for_that_person_alone(fit, tmp_path):
+    cohort, ages = newcomers([], size=3), [50.0, 65.0, 69.5]
+    with pytest.warns(dx.DxtopicsWarning, match=r"outside it for 2 of 3 people.*ages=\(38, 80\)"):
+        risks = fit.predict(cohort, ages, [5, 10], diseases="D2")
+    assert risks[:, 0].isnull().to_numpy().tolist() == [[False, False], [False, True], [True, True]]
+    np.testing.assert_array_equal(risks[:2, :, :1], fit.predict(cohort.take([0, 1]), ages[:2], 5, diseases="D2"))
+    with pytest.warns(dx.DxtopicsWarning, match="outside it for 2 of 3"):
+        fit.write_risks(tmp_path / "risks.csv", cohort, ages, [5, 10], diseases="D2")
