@@ -1,21 +1,27 @@
 """Pictures of a fit. Each function draws on the matplotlib axes that it is given, or on new ones, and returns them."""
 
-from dxtopics.plots.accuracy import calibration, discrimination
+from dxtopics.plots.accuracy import calibration, decision_curve, discrimination, projection, subgroups
 from dxtopics.plots.checks import predictive_check, topic_choice
+from dxtopics.plots.heat_maps import loadings, loadings_by_group
 from dxtopics.plots.methods import method_hazards, method_loadings
 from dxtopics.plots.person import timeline
-from dxtopics.plots.topics import convergence, hazards, loadings, population_activation
+from dxtopics.plots.topics import convergence, hazards, population_activation, topic_panels
 
 __all__ = [
     "calibration",
     "convergence",
+    "decision_curve",
     "discrimination",
     "hazards",
     "loadings",
+    "loadings_by_group",
     "method_hazards",
     "method_loadings",
     "population_activation",
     "predictive_check",
+    "projection",
+    "subgroups",
     "timeline",
     "topic_choice",
+    "topic_panels",
 ]

@@ -1,12 +1,11 @@
 """Pictures of predictive checks, and of the choice of the number of topics."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter, StrMethodFormatter
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.comparing.comparison import TopicChoice
 from dxtopics.inference.topics.comparing.predictive import PredictiveChecks
@@ -60,9 +59,9 @@ def predictive_check(checks: PredictiveChecks, statistic: str = "incidence", ax:
     return ax
 
 
-def _against_expected(ax: Axes, table: pd.DataFrame, label: str) -> Any:
+def _against_expected(ax: Axes, table: pd.DataFrame, label: str) -> Floats:
     """Counts of very different sizes, each above its own expected value. Returns where they stand."""
-    x = table["expected"].to_numpy()
+    x: Floats = table["expected"].to_numpy()
     ax.vlines(x, table["lower"], table["upper"], color=_MODEL, alpha=2 * style.BAND_ALPHA, lw=3)
     ax.plot(np.sort(x), np.sort(x), color=_MODEL, lw=1, label=label)
     steps = [1, 2, 5] if table["upper"].max() < 100 * max(table["lower"].min(), 5) else [1]

@@ -1,20 +1,20 @@
 """One person's past and future. The picture is person-level data."""
 
 from collections.abc import Iterable
-from typing import Any
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
+from matplotlib.transforms import offset_copy
 
 from dxtopics.cohort import Cohort
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.risks.explanation import one_person
 from dxtopics.models.topics.people.at_risk import SAME_AGE
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints, check_horizons
-from dxtopics.plots import style
-from dxtopics.plots.topics import topic_names
+from dxtopics.plots import naming, style
 
 _MOST_TOPICS, _MOST_RISKS, _MOST_NAMES, _POINTS = 4, 5, 30, 40
 
@@ -22,7 +22,7 @@ _MOST_TOPICS, _MOST_RISKS, _MOST_NAMES, _POINTS = 4, 5, 30, 40
 def timeline(
     fit: Fit,
     cohort: Cohort,
-    person: Any,
+    person: str | int,
     at_age: AtAge = "exit",
     horizon: float = 10,
     *,
@@ -47,7 +47,7 @@ def timeline(
     past = _up_to(alone, max(alone.people["entry_age"][0], design.grid.start), age)
     history = past.diagnoses[past.diagnoses["code"].isin(design.codes)]
     start = min(past.people["entry_age"][0], history["age"].to_numpy().min(initial=age - 1))
-    ax = style.new_axes(ax, 10, 5)
+    ax = style.new_axes(ax, style.PAGE[0], 7.5)
     ax.set(xlim=(start - 0.02 * (age + years[-1] - start), age + years[-1]), ylim=(0, 1), xlabel="age (years)")
     ax.set_ylabel("chance that a topic is active")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
@@ -59,16 +59,18 @@ def timeline(
     for number, (name, curve) in enumerate(zip(risks["disease"].to_numpy(), risks.to_numpy(), strict=True)):
         values = np.pad(curve.reshape(_POINTS, -1), ((1, 0), (0, 0)))
         (line,) = ahead.plot(
-            ages, values[:, 0], label=style.disease_names(design, [name], 30)[0], **style.line_style(number)
+            ages, values[:, 0], label=style.disease_names(design, [name], 44)[0], **style.line_style(number)
         )
         if interval is not None:
             ahead.fill_between(ages, values[:, 1], values[:, 2], color=line.get_color(), alpha=style.BAND_ALPHA, lw=0)
     ahead.set(ylim=(0, None), ylabel=f"risk since age {age:.3g}")
     ahead.yaxis.set_major_formatter(PercentFormatter(1))
     ahead.spines["top"].set_visible(False)
-    for each, title, place, height in ((ax, "topics", "upper left", 1), (ahead, "risks ahead", "lower left", 0)):
+    below = offset_copy(ax.transAxes, ax.figure.figure, 0, -34, "points")
+    for each, title, left in ((ax, "topics", 0), (ahead, "risks ahead", 0.5)):
         if each.get_legend_handles_labels()[0]:
-            style.legend(each, title=title, loc=place, bbox_to_anchor=(1.12, height), alignment="left")
+            place = {"loc": "upper left", "bbox_to_anchor": (left, 0), "bbox_transform": below}
+            style.legend(each, False, title=title, alignment="left", **place)
     return ax
 
 
@@ -82,8 +84,10 @@ def _draw_topics(ax: Axes, fit: Fit, past: Cohort, age: float) -> None:
     if not theta.size:
         return
     values, starts = theta.to_numpy(), np.maximum(theta["age"].to_numpy(), past.people["entry_age"][0])
-    main, names = np.sort(np.argsort(-values.sum(0))[:_MOST_TOPICS]), topic_names(fit)
-    layers = {names[topic]: (values[:, topic], style.COLOURS[number]) for number, topic in enumerate(main)}
+    main, names = np.sort(np.argsort(-values.sum(0))[:_MOST_TOPICS]), naming.topic_names(fit)
+    layers = {
+        style.plain(names[topic], 44): (values[:, topic], style.COLOURS[number]) for number, topic in enumerate(main)
+    }
     if len(main) < fit.design.n_topics:
         layers["the other topics"] = 1 - values[:, main].sum(1), style.GREY
     heights, colours = zip(*layers.values(), strict=True)
@@ -97,10 +101,13 @@ def _mark_diagnoses(ax: Axes, fit: Fit, history: pd.DataFrame) -> None:
     ax.vlines(ages, 0, 1, color=style.GREY, lw=0.5)
     ax.plot(ages, np.ones(len(ages)), "v", color="black", ms=4, clip_on=False)
     named = history.iloc[-_MOST_NAMES:]
-    room = np.arange(len(named)) * (right - left) / (1.4 * _MOST_NAMES)
-    packed = named["age"].to_numpy() - room
-    places = (np.maximum.accumulate(packed) + np.minimum.accumulate(packed[::-1])[::-1]) / 2
-    places = places.clip(left, right - room.max(initial=0)) + room
+    names = style.disease_names(fit.design, named["code"], 34)
+    lines = np.array([style.line_count(name) for name in names])
+    fitting = lines[::-1].cumsum()[::-1] <= _MOST_NAMES
+    ages = named["age"].to_numpy()[fitting]
+    places = style.spread(ages, lines[fitting] * (right - left) / (1.4 * _MOST_NAMES), left, right)
     arrow = {"arrowstyle": "-", "color": style.GREY, "lw": 0.5, "relpos": (0.5, 0), "shrinkA": 0}
-    for name, at, place in zip(style.disease_names(fit.design, named["code"], 26), named["age"], places, strict=True):
-        ax.annotate(name, (at, 1), (place, 1.07), rotation=90, ha="center", va="bottom", size=8, arrowprops=arrow)
+    for name, at, place in zip(compress(names, fitting), ages, places, strict=True):
+        ax.annotate(
+            name, (at, 1), (place, 1.07), rotation=90, ha="center", va="bottom", ma="left", size=8, arrowprops=arrow
+        )

@@ -1,83 +1,31 @@
 """Pictures of the topics themselves."""
 
+import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.transforms import offset_copy
 from scipy.special import expit
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Flags, Floats
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.inference.topics.results import quantities
+from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.hazards import logit_hazards, sex_contrasts
 from dxtopics.models.topics.people.landmark import disease_positions
-from dxtopics.plots import style
+from dxtopics.plots import naming, style
 
-_MOST_ROWS, _MOST_CURVES = 60, 5
+_MOST_CURVES, PANEL_CURVES, _PANEL_COLUMNS = 5, 3, 4
+# A curve stops where fewer cases than this, or than this share of a rare disease's, are expected beyond it.
+_TAIL_CASES, _TAIL_SHARE = 2, 0.05
 _PLAIN_NUMBER = FuncFormatter(lambda value, _: f"{value:g}")
-
-
-def _ranked(fit: Fit, among: Iterable[str] | None) -> Any:
-    """(topic, rank): the positions of these diseases, the leading ones first."""
-    ranked = quantities.leading_diseases(fit.topic_cases())
-    allowed = np.isin(fit.design.diseases, fit.design.diseases if among is None else list(among))
-    return ranked[allowed[ranked]].reshape(len(ranked), -1)
-
-
-def leading(fit: Fit, count: int, among: Iterable[str] | None = None) -> list[list[str]]:
-    """For each topic, the codes of up to `count` diseases of which it has more than its usual share, or else one."""
-    stands_out = quantities.excess_cases(fit.topic_cases()) > 0
-    rows = (
-        row[own[row] | (np.arange(len(row)) == 0)] for row, own in zip(_ranked(fit, among), stands_out, strict=True)
-    )
-    return [[fit.design.diseases[d] for d in row[:count]] for row in rows]
-
-
-def most_telling(fit: Fit, among: Iterable[str] | None = None) -> list[str]:
-    """As many diseases as one picture can name, taking each topic's leading ones in turn."""
-    return [fit.design.diseases[d] for d in list(dict.fromkeys(_ranked(fit, among).T.ravel()))[:_MOST_ROWS]]
-
-
-def topic_names(fit: Fit, among: Iterable[str] | None = None) -> list[str]:
-    """Each topic's number, with its leading disease, or "quiet" if it has the most time and few diagnoses."""
-    firsts = [style.disease_names(fit.design, codes, 28) for codes in leading(fit, 1, among)]
-    diagnoses, time = fit.topics()[["diagnoses", "person_time"]].to_numpy().T
-    if diagnoses[time.argmax()] < time.max() / 2:
-        firsts[time.argmax()] = ["quiet"]
-    return [": ".join([str(topic), *names]) for topic, names in enumerate(firsts)]
-
-
-def loadings(fit: Fit, diseases: Iterable[str] | None = None, ax: Axes | None = None) -> Axes:
-    """A heat map of each topic's share of each disease's cases, with diseases grouped under their main topic.
-
-    By default it shows up to 60 diseases that lead the topics. A new figure grows to fit any `diseases`.
-    """
-    design = fit.design
-    chosen = np.array(disease_positions(design, most_telling(fit) if diseases is None else diseases), dtype=int)
-    if not len(chosen):
-        raise DxtopicsError("There are no diseases to draw: name some, or leave diseases= out.")
-    shares = fit.loadings().to_numpy()[:, chosen].T
-    order = np.lexsort((-shares.max(1), shares.argmax(1)))
-    ax = style.new_axes(ax, 4.6 + 0.24 * design.n_topics, max(1.3 + 0.17 * len(chosen), 3.2))
-    image = ax.imshow(shares[order], cmap=style.SEQUENTIAL, vmin=0, vmax=1, aspect="auto", interpolation="none")
-    ax.set_yticks(range(len(chosen)), style.disease_names(design, [design.diseases[d] for d in chosen[order]]), size=8)
-    ax.set_xticks(range(design.n_topics), map(str, range(design.n_topics)), size=8)
-    ax.tick_params(length=0, labeltop=len(chosen) > 25)
-    ax.spines[:].set_visible(False)
-    ax.set(xlabel="topic", ylabel="disease")
-    _colour_bar(ax, image, "share of the disease's cases", shrink=min(20 / len(chosen), 1))
-    return ax
-
-
-def _colour_bar(ax: Axes, image: Any, label: str, **options: Any) -> None:
-    ax.figure.colorbar(image, ax=ax, label=label, anchor=(0, 1), **options).outline.set_visible(False)
 
 
 def hazards(
@@ -87,10 +35,12 @@ def hazards(
     *,
     sex: str | None = None,
     interval: float | None = 0.9,
-    min_people: int = 5,
+    min_people: int = FEWEST_PEOPLE,
     ax: Axes | None = None,
 ) -> Axes:
     """Hazard curves by age, with credible bands: one disease under several topics, or several diseases under one.
+
+    Each curve covers only the ages at which the training people had its disease.
 
     Args:
         fit: Any fit.
@@ -103,7 +53,28 @@ def hazards(
     """
     design = fit.design
     pairs = _pairs(fit, disease, topic)
-    chosen, topics = np.array(pairs).T
+    values, (chosen, topics) = hazard_curves(fit, pairs, sex, interval, min_people), np.array(pairs).T
+    names = style.disease_names(design, [design.diseases[d] for d in chosen], 32)
+    titles = [style.plain(f"topic {title}", 32) for title in naming.topic_titles(fit)]
+    if len(set(chosen)) == 1:
+        title, labels = design.labels[chosen[0]], [titles[k] for k in topics]
+    elif len(set(topics)) == 1:
+        title, labels = f"Topic {naming.topic_titles(fit)[topics[0]]}", names
+    else:
+        title, labels = "", [f"{name}; {titles[k]}" for name, k in zip(names, topics, strict=True)]
+    ax = style.new_axes(ax, 7.2, max(4, 1 + 1.3 * style.LINE * style.row_edges(labels)[-1]))
+    _draw_hazards(ax, fit, values, labels)
+    ax.set(xlabel="age (years)", ylabel=_hazard_unit(fit))
+    ax.set_title(style.plain("; ".join(filter(None, [title, sex])), 56), loc="left", size="medium")
+    style.legend(ax, outside=True, title=None if interval is None else f"with {100 * interval:g}% bands")
+    return ax
+
+
+def hazard_curves(
+    fit: Fit, pairs: list[tuple[int, int]], sex: str | None, interval: float | None, min_people: int
+) -> Floats:
+    """(pair, age, bound): hazards per 1,000 for each (disease's position, topic), NaN at ages that are not drawn."""
+    design, (chosen, topics) = fit.design, np.array(pairs).T
     if sex is not None and (sex not in SEXES or not design.has_sex):
         raise DxtopicsError(f"sex must be 'female' or 'male', in a model of both sexes, not {sex!r}.")
     contrast = sex_contrasts(design, [design.single_sex[d] or sex or "" for d in chosen])
@@ -111,32 +82,101 @@ def hazards(
     def curves(tables: Tables) -> Floats:
         return np.asarray(1000 * expit(logit_hazards(design, tables, contrast)[np.arange(len(pairs)), :, topics]))
 
-    ax, shown = style.new_axes(ax, 7.2), _shown_ages(fit, min_people)
-    values = fit.draws.estimate(curves, interval, chosen).reshape(len(pairs), design.grid.count, -1) * shown[:, None]
-    names = style.disease_names(design, [design.diseases[d] for d in chosen], 32)
-    one_disease, one_topic, ages = len(set(chosen)) == 1, len(set(topics)) == 1, _middles(fit)
-    for number, (name, its_topic, curve) in enumerate(zip(names, topics, values, strict=True)):
-        label = f"topic {its_topic}" if one_disease else name if one_topic else f"{name}, topic {its_topic}"
-        (line,) = ax.plot(ages, curve[:, 0], label=label, **style.line_style(number))
-        if interval is not None:
-            ax.fill_between(ages, curve[:, 1], curve[:, 2], color=line.get_color(), alpha=style.BAND_ALPHA, lw=0)
-    title = names[0] if one_disease else f"Topic {topics[0]}" if one_topic else ""
-    period = "a year" if design.grid.width == 1 else f"in {design.grid.width:g} years"
-    ax.set(xlabel="age (years)", ylabel=f"first diagnoses per 1,000 at risk {period}", yscale="log")
-    ax.set_title(f"{title}, {sex}" if sex and title else title, loc="left")
-    _plain_log_ticks(ax)
-    style.legend(ax, outside=True, title=None if interval is None else f"with {100 * interval:g}% bands")
-    return ax
+    shown = _shown_ages(fit, min_people) & _ages_with_cases(fit)[chosen]
+    values = fit.draws.estimate(curves, interval, chosen).reshape(len(pairs), design.grid.count, -1)
+    return np.where(shown[..., None], values, np.nan)
 
 
-def _pairs(fit: Fit, disease: Any, topic: Any) -> list[tuple[int, int]]:
-    design = fit.design
-    topics = [0] if topic is None else list(np.ravel(topic))
-    if not topics or any(each not in range(design.n_topics) for each in topics):
-        raise DxtopicsError(f"topic must be from 0 to {design.n_topics - 1}, not {topic!r}.")
+def _ages_with_cases(fit: Fit) -> Flags:
+    """(disease, age). A fit does not hold anyone's age at diagnosis, so its smooth age-and-sex baseline stands in."""
+    aggregates = fit.idata["aggregates"]
+    shape = (aggregates["age_and_sex_hazard"].mean("sex") * aggregates["people"]).transpose("disease", "age").to_numpy()
+    shares = shape / shape.sum(1, keepdims=True).clip(1e-300)
+    tail = np.minimum(_TAIL_CASES / aggregates["cases"].to_numpy().clip(1), _TAIL_SHARE)[:, None]
+    return np.asarray((shares.cumsum(1) >= tail) & (shares[:, ::-1].cumsum(1)[:, ::-1] >= tail))
+
+
+def _draw_hazards(ax: Axes, fit: Fit, values: Floats, labels: list[str]) -> None:
+    for number, (label, curve) in enumerate(zip(labels, values, strict=True)):
+        _draw_curve(ax, _middles(fit), curve, label, number)
+    ax.set_yscale("log")
+    low, high = ax.get_ylim()
+    ax.yaxis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if high < 20 * low else (1, 3) if high < 200 * low else (1,), numticks=12)
+    )
+    ax.yaxis.set_major_formatter(_PLAIN_NUMBER)
+    ax.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _draw_curve(ax: Axes, ages: Floats, curve: Floats, label: str, number: int) -> None:
+    """An estimate (age, bound), with a band if it has bounds."""
+    (line,) = ax.plot(ages, curve[:, 0], label=label, **style.line_style(number))
+    if curve.shape[1] > 1:
+        ax.fill_between(ages, curve[:, 1], curve[:, 2], color=line.get_color(), alpha=style.BAND_ALPHA, lw=0)
+
+
+def _hazard_unit(fit: Fit) -> str:
+    width = fit.design.grid.width
+    return f"first diagnoses per 1,000 at risk {'a year' if width == 1 else f'in {width:g} years'}"
+
+
+def topic_panels(
+    fit: Fit,
+    topics: Iterable[int] | None = None,
+    *,
+    diseases: Iterable[str] | None = None,
+    sex: str | None = None,
+    interval: float | None = 0.9,
+    min_people: int = FEWEST_PEOPLE,
+) -> Figure:
+    """A panel for each topic, with the hazards by age of its three leading diseases. Twenty topics fill one page.
+
+    `diseases` limits those that may lead, and the other options are those of `hazards`. It returns a new figure.
+    """
+    design, chosen = fit.design, _checked_topics(fit, range(fit.design.n_topics) if topics is None else topics)
+    among = None if diseases is None else [design.diseases[d] for d in disease_positions(design, diseases)]
+    leaders, titles = naming.leading(fit, PANEL_CURVES, among), naming.topic_titles(fit)
+    columns = min(len(chosen), _PANEL_COLUMNS)
+    rows = math.ceil(len(chosen) / columns)
+    figure = style.new_figure(style.PAGE[0], max(style.PAGE[1] / 5 * rows, 2.8))
+    figure.set_layout_engine("constrained", h_pad=0.02, hspace=0)
+    letters, ages = 128 // columns, _middles(fit)[_shown_ages(fit, min_people)]
+    for number, topic in enumerate(chosen):
+        ax = style.new_axes(figure.add_subplot(rows, columns, number + 1))
+        ax.set_title(style.plain(f"Topic {titles[topic]}", letters - 8), loc="left", size=8, weight="bold", pad=3)
+        if not leaders[topic]:
+            ax.text(0.5, 0.5, "no leading disease", size=7, ha="center", transform=ax.transAxes)
+            ax.set_axis_off()
+            continue
+        pairs = [(d, topic) for d in disease_positions(design, leaders[topic])]
+        labels = style.disease_names(design, leaders[topic], letters)
+        _draw_hazards(ax, fit, hazard_curves(fit, pairs, sex, interval, min_people), labels)
+        ax.set_xlim(ages[0] - design.grid.width / 2, ages[-1] + design.grid.width / 2)
+        ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        ax.tick_params(which="both", labelsize=6.5, pad=1.5)
+        below = offset_copy(ax.transAxes, figure, -14, -12, "points")
+        tight = {"handlelength": 0.9, "handletextpad": 0.4, "labelspacing": 0.25, "borderpad": 0, "borderaxespad": 0}
+        style.legend(ax, False, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below, fontsize=6.5, **tight)
+    bands = "" if interval is None else f", with {100 * interval:g}% bands"
+    figure.supxlabel(f"age (years){bands}" + (f"; {sex}" if sex else ""), size=8)
+    figure.supylabel(_hazard_unit(fit), size=8)
+    return figure
+
+
+def _checked_topics(fit: Fit, topic: int | Iterable[int]) -> list[int]:
+    topics = list(topic) if isinstance(topic, Iterable) else [topic]
+    if not topics or any(each not in range(fit.design.n_topics) for each in topics):
+        raise DxtopicsError(f"topic must be from 0 to {fit.design.n_topics - 1}, not {topic!r}.")
+    return list(map(int, topics))
+
+
+def _pairs(fit: Fit, disease: str | Iterable[str] | None, topic: int | Iterable[int] | None) -> list[tuple[int, int]]:
+    design, topics = fit.design, _checked_topics(fit, 0 if topic is None else topic)
     if disease is None:
-        count = max(_MOST_CURVES // len(topics), 1)
-        return [(d, int(k)) for k in topics for d in disease_positions(design, leading(fit, count)[int(k)])]
+        leaders = naming.leading(fit, max(_MOST_CURVES // len(topics), 1))
+        if not any(leaders[k] for k in topics):
+            raise DxtopicsError(f"Topic {naming.topic_titles(fit)[topics[0]]} has no leading disease. Name some.")
+        return [(d, k) for k in topics for d in disease_positions(design, leaders[k])]
     if not (chosen := disease_positions(design, disease)):
         raise DxtopicsError("There are no diseases to draw: name some, or leave disease= out.")
     if topic is not None:
@@ -145,23 +185,16 @@ def _pairs(fit: Fit, disease: Any, topic: Any) -> list[tuple[int, int]]:
     return [(d, int(k)) for d in chosen for k in sorted(ranked[:, d])]
 
 
-def _plain_log_ticks(ax: Axes) -> None:
-    low, high = ax.get_ylim()
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
-    ax.yaxis.set_major_formatter(_PLAIN_NUMBER)
-    ax.yaxis.set_minor_formatter(NullFormatter())
-
-
 def _middles(fit: Fit) -> Floats:
     return fit.design.grid.ages + fit.design.grid.width / 2
 
 
-def _shown_ages(fit: Fit, min_people: int) -> Floats:
-    """(age,): 1 where enough training people were followed, and NaN elsewhere."""
+def _shown_ages(fit: Fit, min_people: int) -> Flags:
+    """(age,): where enough training people were followed."""
     enough = fit.idata["aggregates"]["people"].to_numpy() >= min_people
     if not enough.any():
         raise DxtopicsError(f"At no age were {min_people} training people followed. Lower min_people.")
-    return np.where(enough, 1.0, np.nan)
+    return np.asarray(enough)
 
 
 def population_activation(
@@ -169,7 +202,7 @@ def population_activation(
     cohort: Cohort | None = None,
     *,
     interval: float | None = None,
-    min_people: int = 5,
+    min_people: int = FEWEST_PEOPLE,
     names: Iterable[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -179,25 +212,24 @@ def population_activation(
     `min_people` training people were followed are left out. `names` replaces the topics' labels.
     """
     design, ages, shown = fit.design, _middles(fit), _shown_ages(fit, min_people)
-    labels = topic_names(fit) if names is None else list(names)
+    names = naming.topic_names(fit) if names is None else names
     theta = fit.population_activation(cohort, interval)["theta"].to_numpy().reshape(len(ages), design.n_topics, -1)
-    percent = 100 * theta * shown[:, None, None]
+    percent = np.where(shown[:, None, None], 100 * theta, np.nan)
     if design.n_topics <= len(style.COLOURS):
         ax = style.new_axes(ax, 7.2)
-        for topic, (label, curve) in enumerate(zip(labels, percent.swapaxes(0, 1), strict=True)):
-            (line,) = ax.plot(ages, curve[:, 0], label=label, **style.line_style(topic))
-            if interval is not None:
-                ax.fill_between(ages, curve[:, 1], curve[:, 2], color=line.get_color(), alpha=style.BAND_ALPHA, lw=0)
+        for topic, (name, curve) in enumerate(zip(names, percent.swapaxes(0, 1), strict=True)):
+            _draw_curve(ax, ages, curve, style.plain(name, 32), topic)
         ax.set(ylabel="people in the topic (%)", ylim=(0, None))
         style.legend(ax, outside=True, title="topic")
     else:
-        ax = style.new_axes(ax, 8, 1.2 + 0.2 * design.n_topics)
-        extent = design.grid.start, design.grid.end, design.n_topics - 0.5, -0.5
-        norm = LogNorm(0.1, 100, clip=True)
-        image = ax.imshow(percent[..., 0].T, style.SEQUENTIAL, norm, aspect="auto", interpolation="none", extent=extent)
-        ax.set_yticks(range(design.n_topics), labels, size=8)
-        ax.set(ylabel="topic", xlim=ages[shown == 1][[0, -1]] + np.array([-0.5, 0.5]) * design.grid.width)
-        _colour_bar(ax, image, "people in the topic (%)", format=_PLAIN_NUMBER)
+        labels = [style.plain(name, 46) for name in names]
+        rows, columns = style.row_edges(labels, 2), np.append(design.grid.ages, design.grid.end)
+        ax = style.new_axes(ax, style.PAGE[0], 0.6 + 0.95 * style.LINE * rows[-1])
+        mesh = ax.pcolormesh(columns, rows, percent[..., 0].T, cmap=style.SEQUENTIAL, rasterized=True)
+        mesh.set_norm(LogNorm(0.1, 100, clip=True))
+        style.label_rows(ax, labels, rows)
+        ax.set(ylabel="topic", xlim=ages[shown][[0, -1]] + np.array([-0.5, 0.5]) * design.grid.width)
+        style.colour_bar(ax, mesh, "people in the topic (%)", _PLAIN_NUMBER)
     ax.set_xlabel("age (years)")
     return ax
 
