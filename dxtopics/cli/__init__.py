@@ -9,8 +9,9 @@ import typer
 
 from dxtopics.cli.check import check
 from dxtopics.cli.demo import demo
+from dxtopics.cli.evaluation import evaluate, export, report
 from dxtopics.cli.fitting import fit
-from dxtopics.cli.prediction import evaluate, predict, report
+from dxtopics.cli.prediction import predict, project
 from dxtopics.cli.query import query
 from dxtopics.cli.simulation import simulate
 from dxtopics.cli.stopping import stopped_by_signals
@@ -28,8 +29,10 @@ app.command()(demo)
 app.command()(check)
 app.command()(fit)
 app.command()(predict)
+app.command()(project)
 app.command()(evaluate)
 app.command()(report)
+app.command()(export)
 app.command()(simulate)
 app.command()(query)
 

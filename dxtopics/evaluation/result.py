@@ -53,9 +53,9 @@ class Evaluation:
                 **{name: self.summary[name].map(as_text) for name in setting_of(self.summary)},
                 "score": self.summary["score"],
                 "outcomes": self.summary["outcomes"],
-                "mean AUC": with_interval(self.summary, "auc", 3),
-                "model's gain in AUC": with_interval(self.summary, "auc_difference", 3),
-                "observed/expected": with_interval(self.summary, "observed_over_expected", 2),
+                "mean AUC": with_interval(self.summary, "auc", ".3f"),
+                "model's gain in AUC": with_interval(self.summary, "auc_difference", ".3f"),
+                "observed/expected": with_interval(self.summary, "observed_over_expected", ".2f"),
             }
         )
 
@@ -75,11 +75,11 @@ def as_text(value: float | str) -> str:
     return value if isinstance(value, str) else f"{value:g}"
 
 
-def with_interval(table: pd.DataFrame, name: str, decimals: int) -> list[str]:
+def with_interval(table: pd.DataFrame, name: str, spec: str) -> list[str]:
     """A column and its bounds as text, such as "0.71 (0.66 to 0.75)"."""
 
     def text(value: float, lower: float, upper: float) -> str:
-        bounds = "" if pd.isna(lower) else f" ({lower:.{decimals}f} to {upper:.{decimals}f})"
-        return "" if pd.isna(value) else f"{value:.{decimals}f}{bounds}"
+        bounds = "" if pd.isna(lower) else f" ({lower:{spec}} to {upper:{spec}})"
+        return "" if pd.isna(value) else f"{value:{spec}}{bounds}"
 
     return [text(*row) for row in table[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()]

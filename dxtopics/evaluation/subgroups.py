@@ -15,7 +15,7 @@ type By = str | pd.Series | ArrayLike
 
 MISSING, SMALL = "(missing)", "(small groups)"
 MOST_SUBGROUPS = MOST_LANDMARKS = 50
-_FEWEST_TO_NAME = 10
+FEWEST_TO_NAME = 10
 
 
 def levels_of(values: pd.Series) -> pd.Categorical:
@@ -38,7 +38,7 @@ def subgroups(people: pd.DataFrame, by: By) -> pd.Categorical:
         )
     if EVERYONE in levels.categories:
         raise DxtopicsError(f"by has a level {EVERYONE!r}, which is the name of the whole cohort. Rename it.")
-    names = np.where(levels.value_counts().to_numpy() < _FEWEST_TO_NAME, SMALL, levels.categories.to_numpy(object))
+    names = np.where(levels.value_counts().to_numpy() < FEWEST_TO_NAME, SMALL, levels.categories.to_numpy(object))
     return pd.Categorical(names[levels.codes], sorted(dict.fromkeys(names), key=lambda name: name == SMALL))
 
 

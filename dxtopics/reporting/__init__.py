@@ -1,1 +1,1 @@
-"""One self-contained HTML page about a fit, safe to share."""
+"""A fit's tables and figures with small counts hidden, as one HTML page or as a folder of files."""

@@ -72,7 +72,14 @@ def test_a_browser_shows_every_picture_and_markup_as_text(study):
         page.on("request", lambda request: request.url.startswith("data:") or events.append(request.url))
         page.goto((study / "report.html").as_uri())
         assert events == [page.url]
-        assert page.locator("h2").all_inner_texts() == ["Cohort", "Topics", "Curves", "Diagnostics", "Evaluation"]
+        assert page.locator("h2").all_inner_texts() == [
+            "Cohort",
+            "Topics",
+            "Curves",
+            "Diagnostics",
+            "Evaluation",
+            "Methods",
+        ]
         assert page.locator("script, b, i, u, [onerror]").count() == 0
         assert MARKUP in page.locator("td").all_text_contents()
         assert {"<b>any</b>", "<i>outside</i>"} <= set(page.locator("td").all_text_contents())
@@ -89,9 +96,8 @@ def test_the_page_holds_no_people_and_no_small_counts(study):
     rows, pictures = rows_of(page), pictures_of(page)
     assert "patient" not in page + pictures
     assert "&lt;img src=x" in pictures
-    assert ["RARE", "the rare one", HIDDEN, ""] in rows
-    assert page.count("the rare one") == 1
-    assert "the rare one" not in pictures
+    assert "the rare one" not in page + pictures
+    assert "too few cases to be named: 1." in page
     assert ["diagnoses", "dropped", "after the end of follow-up", HIDDEN] in rows
     assert ["diagnoses", "read", "", HIDDEN] in rows
 
@@ -100,7 +106,7 @@ def test_the_limit_is_adjustable_and_training_people_are_called_out(study, tmp_p
     with pytest.warns(dx.DxtopicsWarning, match="trained on"):
         run(study, "report", "train.csv", "-o", tmp_path / "all.html", "--hide-up-to", 0, "--horizon", 1)
     page = (tmp_path / "all.html").read_text(encoding="utf-8")
-    assert ["RARE", "the rare one", "7"] in [row[:3] for row in rows_of(page)]
+    assert ["RARE", "the rare one", "7"] in [[*row[:2], row[-1]] for row in rows_of(page) if row]
     assert f">{HIDDEN}<" not in page
     assert "was trained on some or all" in page
 
@@ -137,13 +143,17 @@ def test_no_small_count_can_be_worked_out_from_the_flow(dropped, kept, noted):
 def test_a_total_or_an_endpoint_gives_no_small_count_away():
     rules = Disclosure(20)
     assert list(rules.hide_parts(np.array([300, 5, 0, 40]))) == [False, True, False, True]
-    assert list(rules.hide_parts(np.array([300, 40]), rest=3)) == [False, True]
+    assert list(rules.hide_parts(np.array([300, 40]), totals=[343])) == [False, True]
     assert not rules.hide_parts(np.array([300, 0, 21])).any()
     assert rules.text(995, beside=[1000]) == HIDDEN
     cases = {"A": 100, "B": 4, "C": 60, "nearly all": 990, "A or B": 103, "A or C": 130, "C or A": 155}
     table = pd.DataFrame({"disease": list(cases), "cases": cases.values()}).assign(non_cases=lambda t: 1000 - t.cases)
     members = {name: name.split(" or ") for name in cases if " or " in name}
-    assert list(rules.scored_rows(table, members)["disease"]) == ["A", "C", "A or C"]
+    assert list(table["disease"][rules.safe_rows(table.assign(horizon=5, score="model"), members)]) == [
+        "A",
+        "C",
+        "A or C",
+    ]
 
 
 def test_predict_writes_the_same_risks_with_formulas_as_text(study, tmp_path):
@@ -166,11 +176,37 @@ def test_evaluate_writes_its_tables(study, tmp_path):
     table = pd.read_csv(tmp_path / "a.csv")
     assert f"'{FORMULA}" in set(table["disease"])
     assert table["score"].value_counts().to_dict() == {"model": 8, "age and sex": 8, "score2": 8, "score1": 1}
+    assert table["cases"].min() >= 10 and table.query("disease == 'RARE'").loc[:, "people":].isna().all(axis=None)
     assert pd.read_parquet(tmp_path / "b.parquet")["cases"].min() >= 10
     with pytest.raises(dx.DxtopicsError, match="NAME=CODE"):
         run(study, "evaluate", "test.csv", *options, "--endpoint", "D0002")
     with pytest.raises(dx.DxtopicsError, match="--horizon"):
         run(study, "report", "test.csv", "--at-age", 60)
+
+
+def test_evaluate_takes_landmarks_subgroups_and_thresholds(study, tmp_path):
+    options = "--at-age", 50, "--at-age", 60, "--horizon", 15, "--by", "sex", "--threshold", 0.3, "--paths", 8
+    files = "-o", tmp_path / "a.csv", "--decisions", tmp_path / "b.csv", "--hide-up-to", 0
+    run(study, "evaluate", "test.csv", *options, *files, "--disease", "D0002")
+    test = dx.read_cohort(study / "diagnoses.csv", study / "test.csv")
+    asked = {"diseases": "D0002", "by": "sex", "thresholds": [0.3], "paths": 8}
+    expected = dx.evaluate(dx.load(study / "fit.nc"), test, [50, 60], 15, **asked)
+    for name, table in (("a.csv", expected.table), ("b.csv", expected.decisions)):
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), table, check_dtype=False)
+
+
+def test_project_writes_its_table(study, tmp_path):
+    run(study, "project", "test.csv", "--at-age", 60, "--years", 2, "--disease", "death", "-o", tmp_path / "a.csv")
+    table = pd.read_csv(tmp_path / "a.csv")
+    assert list(table["year"]) == [1, 2] and "people" not in table
+    assert (table["cases_lower"] <= table["cases"]).all() and (table["cases"] < table["cases_upper"]).all()
+
+
+def test_export_is_a_command_that_fills_only_an_empty_folder(study, tmp_path):
+    run(study, "export", "test.csv", "--hide-up-to", 1000, "-o", tmp_path)
+    assert {"README.txt", "table-1.csv", "topics.csv"} <= {path.name for path in tmp_path.iterdir()}
+    with pytest.raises(dx.DxtopicsError, match="not empty"):
+        run(study, "export", "test.csv", "-o", tmp_path)
 
 
 def test_the_demo_beats_age_and_sex_and_writes_its_report_without_pymc(tmp_path):

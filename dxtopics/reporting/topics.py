@@ -1,0 +1,172 @@
+"""The report's account of a fit: its outcomes, topics, covariates, curves and diagnostics."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import batched, combinations
+
+import numpy as np
+import pandas as pd
+
+from dxtopics import plots
+from dxtopics.arrays import Flags
+from dxtopics.cohort import Cohort, CohortReport
+from dxtopics.evaluation.subgroups import FEWEST_TO_NAME, levels_of
+from dxtopics.inference.topics.fit import Fit
+from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
+from dxtopics.models.topics.design import Column
+from dxtopics.models.topics.people.landmark import disease_positions
+from dxtopics.plots import naming
+from dxtopics.plots.heat_maps import most_telling
+from dxtopics.plots.topics import PANEL_CURVES, hazard_curves
+from dxtopics.reporting.disclosure import HIDDEN, Disclosure
+from dxtopics.reporting.parts import Part, Picture, Table, Text
+
+_LEADING, _PANELS_A_PAGE, _BANDS = 5, 20, 0.9
+_BOUNDS = ("", "_lower", "_upper")
+
+
+def hidden_diseases(fit: Fit, flow: CohortReport | None, rules: Disclosure) -> Flags:
+    """(disease,): whose number of cases must not be shown."""
+    cases = fit.idata["aggregates"]["cases"].to_numpy()
+    hidden, diagnoses = rules.reveals(cases, [fit.idata.attrs["people"]]), slice(len(cases) - fit.design.has_death)
+    totals = []
+    if flow:
+        # The diagnoses that were kept, less those that a note describes, such as history, may be the listed cases.
+        notes = [line.number for line in flow.lines if line[:2] == ("diagnoses", "note")]
+        sums = (sum(some) for size in range(len(notes) + 1) for some in combinations(notes, size))
+        totals = [flow.count("diagnoses", "kept") - each for each in sums]
+    hidden[diagnoses] = rules.hide_parts(cases[diagnoses], hidden[diagnoses], totals)
+    return hidden
+
+
+class TopicParts:
+    """The parts about a fit. They draw on only those diseases, and ages, that enough people stand behind."""
+
+    def __init__(self, fit: Fit, flow: CohortReport | None, rules: Disclosure) -> None:
+        self.fit, self.design, self.rules = fit, fit.design, rules
+        self.cases, self.hidden = fit.idata["aggregates"]["cases"].to_numpy(), hidden_diseases(fit, flow, rules)
+        self.is_shown = ~self.hidden & (self.cases > 0)
+        self.shown = [code for code, show in zip(self.design.diseases, self.is_shown, strict=True) if show]
+        self.labels = dict(zip(self.design.codes, self.design.labels, strict=True))
+        self.titles = np.array(naming.topic_titles(fit), dtype=object)
+        self.fewest = max(rules.limit + 1, FEWEST_PEOPLE)
+        self.diseases = pd.DataFrame(
+            {
+                "code": self.design.diseases,
+                "label": self.design.labels[: len(self.cases)],
+                "group": naming.disease_groups(fit),
+            }
+        )
+
+    def outcomes(self) -> Iterator[Part]:
+        shares, own = self.fit.loadings().to_numpy(), self.fit.assignments().reindex(self.design.diseases)
+        has_topic = self.is_shown & (own >= 0).to_numpy(bool, na_value=False)
+        topic = np.where(has_topic, own.to_numpy(int, na_value=0), 0)
+        rows = self.diseases.assign(
+            cases=np.where(self.hidden, HIDDEN, self.cases.astype(int).astype(object)),
+            topic=np.where(has_topic, self.titles[topic], ""),
+            share=np.where(has_topic, shares[topic, np.arange(len(topic))], np.nan),
+        )
+        # That a few people have some disease is itself a fact about them.
+        unnamed = self.rules.is_small(self.cases) & (self.cases < FEWEST_TO_NAME)
+        columns = {"code": "code", "label": "name", "topic": "own topic"}
+        numbers = {"share": ("that topic's share", ".0%"), "cases": ("cases", ",")}
+        caption = "The outcomes, with their new cases among the training people."
+        yield Table("outcomes", caption, rows[~unnamed], {**columns, **numbers})
+        if unnamed.any():
+            yield Text(f"Outcomes with too few cases to be named: {np.count_nonzero(unnamed):,}.")
+
+    def topics(self) -> Iterator[Part]:
+        fit = self.fit
+        yield Text(
+            "In each age bin, one topic is active in a person and sets the hazard of every disease. Earlier diagnoses "
+            "change which topic that is likely to be."
+        )
+        leaders = [
+            "; ".join(map(self.labels.__getitem__, codes)) for codes in naming.leading(fit, _LEADING, self.shown)
+        ]
+        rows = fit.topics()[["diagnoses", "person_time"]].reset_index(drop=True)
+        rows = pd.concat([pd.DataFrame({"topic": self.titles, "leading_diseases": leaders}), rows], axis=1)
+        shares = {"diagnoses": ("share of diagnoses", ".1%"), "person_time": ("share of person-time", ".1%")}
+        yield Table("topics", "The topics.", rows, {"topic": "topic", "leading_diseases": "leading diseases", **shares})
+        if not self.shown:
+            return
+        caption, telling = "Each topic's share of the cases of", most_telling(fit, self.shown)
+        yield Picture("loadings", f"{caption} the leading diseases.", partial(plots.loadings, fit, telling))
+        if len(telling) < len(self.shown):
+            draw = partial(plots.loadings_by_group, fit, self.shown)
+            yield Picture("loadings-by-group", f"{caption} every disease, by group.", draw)
+        wide = pd.DataFrame(fit.loadings().to_numpy().T, columns=[f"topic {title}" for title in self.titles])
+        yield Table("loadings", f"{caption} each disease.", self.diseases.join(wide)[self.is_shown])
+
+    def covariates(self, cohort: Cohort | None) -> Iterator[Part]:
+        if not self.design.covariates:
+            return
+        rows = self.fit.covariate_effects().reset_index()
+        terms = [term for column in self.design.covariates for term in self._safe_terms(column, cohort)]
+        safe = rows[rows["covariate"].isin(terms)].assign(topic=lambda own: self.titles[own["topic"]])
+        if len(safe):
+            caption = (
+                "The factor by which a covariate multiplies a topic's weight, against the mean over topics, in someone "
+                "with no history. It is not a hazard ratio."
+            )
+            columns = {"covariate": "covariate", "per": "per", "topic": "topic"}
+            safe = safe[[*columns, *(f"ratio{bound}" for bound in _BOUNDS)]]
+            yield Table("covariates", caption, safe, {**columns, "ratio": ("factor (95% interval)", ".2f")})
+        if len(safe) < len(rows):
+            yield Text("Levels of covariates are left out where few people have them, or their number is not known.")
+
+    def _safe_terms(self, column: Column, cohort: Cohort | None) -> list[str]:
+        if not self.rules.limit:
+            return list(column.terms)
+        if cohort is None or column.name not in cohort.people:
+            return [] if column.levels else list(column.terms)
+        counts = levels_of(cohort.people[column.name]).value_counts()
+        if not column.levels:
+            return [] if self.rules.is_small(counts.sum() - counts.max()) else list(column.terms)
+        enough = [counts.get(level, 0) > self.rules.limit for level in column.levels]
+        # Two levels make one term, which names both.
+        return list(np.compress([all(enough)] if len(enough) == 2 else enough, column.terms))
+
+    def curves(self) -> Iterator[Part]:
+        fit, aggregates = self.fit, self.fit.idata["aggregates"]
+        followed = aggregates["people"].to_numpy() >= self.fewest
+        if not followed.any():
+            yield Text("Too few people were followed at every age for curves to be shown.")
+            return
+        caption, names = "The share of people in each topic, by age.", naming.topic_names(fit, self.shown)
+        yield Picture(
+            "activation", caption, partial(plots.population_activation, fit, min_people=self.fewest, names=names)
+        )
+        theta = (
+            aggregates["theta"]
+            .isel(age=followed)
+            .to_pandas()
+            .set_axis([f"topic {title}" for title in self.titles], axis=1)
+        )
+        yield Table("activation", caption, theta.reset_index())
+
+        leaders = naming.leading(fit, PANEL_CURVES, self.shown)
+        if not (pairs := [(d, k) for k, codes in enumerate(leaders) for d in disease_positions(self.design, codes)]):
+            return
+        caption = (
+            "First diagnoses per 1,000 at risk in one age bin while a topic is active, for its leading diseases, "
+            f"midway between the sexes, with {_BANDS:.0%} credible intervals."
+        )
+        panels = partial(plots.topic_panels, fit, diseases=self.shown, interval=_BANDS, min_people=self.fewest)
+        for page, topics in enumerate(batched(range(self.design.n_topics), _PANELS_A_PAGE), 1):
+            name = "hazards" if page == 1 else f"hazards-{page}"
+            yield Picture(name, caption, partial(panels, topics))
+        values = hazard_curves(fit, pairs, None, _BANDS, self.fewest).reshape(-1, len(_BOUNDS))
+        (disease, topic), ages = np.repeat(pairs, self.design.grid.count, axis=0).T, self.design.grid.ages
+        rows = self.diseases.iloc[disease, :2].assign(topic=self.titles[topic], age=np.tile(ages, len(pairs)))
+        rows = rows.assign(**{f"hazard{bound}": column for bound, column in zip(_BOUNDS, values.T, strict=True)})
+        yield Table("hazards", caption, rows.dropna(subset="hazard"))
+
+    def diagnostics(self) -> Iterator[Part]:
+        findings = self.fit.diagnose().findings
+        verdicts = [{True: "OK", False: "Problem", None: "Not checked"}[each.passed] for each in findings]
+        for verdict, each in zip(verdicts, findings, strict=True):
+            yield Text(f"{each.message} {each.advice}".strip(), f"{verdict}, {each.name}.", each.passed is False)
+        if "em" in self.fit.idata:
+            yield Picture("convergence", "EM's convergence.", partial(plots.convergence, self.fit))
