@@ -12,7 +12,6 @@ from typer import Option
 
 from dxtopics.cli.cohort_options import takes_cohort
 from dxtopics.cli.outputs import fit_option
-from dxtopics.cli.stopping import finished
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import check_writable
 
@@ -119,6 +118,7 @@ def fit(
 @contextmanager
 def _kept_if_stopped(out: Path) -> Iterator[Callable[["Fit"], "Fit"]]:
     """Yield a function that takes each fit as it is reached. An interrupt saves the last, and stops the command."""
+    from dxtopics.inference.topics.em.interrupts import finished
     from dxtopics.inference.topics.fit import Fit
 
     reached: list[Fit] = []

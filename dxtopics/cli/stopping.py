@@ -5,21 +5,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from dxtopics.inference.topics.fit import Fit
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 # A launcher passes on a signal that the whole process group has had already. That echo must not cut the saving short.
 _ECHO_SECONDS = 2.0
-
-
-def finished(fit: "Fit") -> "Fit":
-    """EM answers an interrupt with its best point so far. A command must stop there instead of carrying on."""
-    if fit.idata.attrs.get("interrupted"):
-        raise KeyboardInterrupt
-    return fit
 
 
 @contextmanager
