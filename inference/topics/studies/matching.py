@@ -1,5 +1,6 @@
 """Whether two sets of topics are the same."""
 
+import os
 from functools import partial
 
 import numpy as np
@@ -8,14 +9,17 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Floats, Ints
 from dxtopics.errors import DxtopicsError
+from dxtopics.files import PathName
 from dxtopics.inference.topics.results.fitted import Fitted
-from dxtopics.inference.topics.results.summaries import topics
+from dxtopics.inference.topics.results.quantities import leading_diseases
+from dxtopics.inference.topics.results.summaries import loadings, topics
+from dxtopics.inference.topics.studies.published import read_loadings
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.hazards import logit_hazards
 
-_FEWEST_SHARED = 3
+_FEWEST_SHARED, _LEADING = 3, 3
 
 
 def hazard_ratios(fit: Fitted, interval: float | None = None) -> xr.DataArray:
@@ -40,48 +44,92 @@ def _standardised_ratios(fit: Fitted, weights: Floats, tables: Tables) -> Floats
     return np.asarray((weights @ hazards).T / np.einsum("t,dtk,tk->d", weights, hazards, theta))
 
 
-def match_topics(fit: Fitted, other: Fitted, min_similarity: float = 0.5) -> pd.DataFrame:
-    """Pair the topics of two fits, which may differ in their people, diseases, ages and number of topics.
+def match_topics(fit: Fitted, other: Fitted | pd.DataFrame | PathName, min_similarity: float = 0.5) -> pd.DataFrame:
+    """Pair a fit's topics with those of another fit, or of a published table of loadings.
 
-    Both fits' hazard ratios are standardised to the ages that they share. `similarity` is the correlation of two
-    topics' hazard ratios over the shared diseases, each weighted by the root of its cases in the fit that has
-    fewer. A topic is paired at most once, and never below `min_similarity`.
+    The two may differ in their people, diseases, ages and number of topics. `similarity` is a correlation over the
+    shared diseases, each weighted by the root of its cases. Two fits are compared by their hazard ratios at the ages
+    that they share, and a fit and a table by each topic's share of each disease.
+
+    Args:
+        other: A fit, or a DataFrame or file with one row a disease and one column a topic (or the reverse), or with
+            the columns `code`, `topic` and `loading`.
+        min_similarity: A topic is paired at most once, and never below this.
 
     Returns:
         One row for each pair (`topic`, `other_topic`) and for each topic left alone, whose partner is missing.
     """
-    if not isinstance(other, Fitted):
-        raise DxtopicsError(f"match_topics needs another fit, not a {type(other).__name__}.")
+    check_similarity(min_similarity)
+    if isinstance(other, Fitted):
+        similarity, shared = similarities(fit, other), len(_shared_cases(fit, _cases(other)))
+        theirs = topics(other)["leading_diseases"]
+    elif isinstance(other, pd.DataFrame | str | os.PathLike):
+        similarity, shared, theirs = _against_table(fit, read_loadings(other, fit.design))
+    else:
+        raise DxtopicsError(f"match_topics needs another fit or a table of loadings, not a {type(other).__name__}.")
+    partner = partners(similarity, min_similarity)
+    rows = [(topic, theirs.index[partner[topic]] if topic in partner else None) for topic in range(len(similarity))]
+    alone = [(None, name) for position, name in enumerate(theirs.index) if position not in partner.values()]
+    table = pd.DataFrame([*rows, *alone], columns=["topic", "other_topic"], dtype=object).convert_dtypes()
+    table["similarity"] = table["topic"].map({topic: similarity[topic, its] for topic, its in partner.items()})
+    table["leading_diseases"] = table["topic"].map(topics(fit)["leading_diseases"])
+    table["other_leading_diseases"] = table["other_topic"].map(theirs)
+    table.attrs["shared_diseases"] = shared
+    return table.astype({"similarity": float})
+
+
+def check_similarity(min_similarity: float) -> None:
     if not -1 <= min_similarity <= 1:
         raise DxtopicsError(f"min_similarity is a correlation, from -1 to 1, not {min_similarity!r}.")
-    fits = fit, other
-    cases = pd.concat([each.idata["aggregates"]["cases"].to_pandas() for each in fits], axis=1, join="inner").min(
-        axis=1
-    )
-    cases = cases[cases > 0]
-    if len(cases) < _FEWEST_SHARED:
-        raise DxtopicsError(
-            f"The fits share {len(cases)} diseases, and matching needs {_FEWEST_SHARED}. One has codes such as "
-            f"{fit.design.diseases[0]!r} and the other {other.design.diseases[0]!r}. Use one code map."
-        )
+
+
+def partners(similarity: Floats, least: float) -> dict[int, int]:
+    """The pairs of a row and a column, at least this similar, that are the most similar in all."""
+    pairs = zip(*linear_sum_assignment((similarity - least + 1e-9).clip(0), maximize=True), strict=True)
+    return {int(left): int(right) for left, right in pairs if similarity[left, right] >= least}
+
+
+def similarities(fit: Fitted, other: Fitted) -> Floats:
+    """(topic, other topic): the correlation of hazard ratios, over the diseases and ages that two fits share."""
+    cases = _shared_cases(fit, _cases(other))
     ours, theirs = (
-        each.draws.estimate(partial(_standardised_ratios, each, weights))[
-            :, pd.Index(each.design.diseases).get_indexer(cases.index)
-        ]
-        for each, weights in zip(fits, _shared_ages(fit, other), strict=True)
+        each.draws.estimate(partial(_standardised_ratios, each, weights))[:, _positions(each, cases)]
+        for each, weights in zip((fit, other), _shared_ages(fit, other), strict=True)
     )
     # Logarithms would give as much say to the diseases that a topic does not produce, whose hazards are mostly noise.
-    similarity = _correlation(ours, theirs, np.sqrt(cases.to_numpy(float)))
-    pairs = zip(*linear_sum_assignment((similarity - min_similarity + 1e-9).clip(0), maximize=True), strict=True)
-    partner = {int(left): int(right) for left, right in pairs if similarity[left, right] >= min_similarity}
-    rows = [(topic, partner.get(topic)) for topic in range(fit.design.n_topics)]
-    alone = [(None, topic) for topic in range(other.design.n_topics) if topic not in partner.values()]
-    table = pd.DataFrame([*rows, *alone], columns=["topic", "other_topic"], dtype="Int64")
-    table["similarity"] = table["topic"].map({topic: similarity[topic, its] for topic, its in partner.items()})
-    for prefix, each in (("", fit), ("other_", other)):
-        table[f"{prefix}leading_diseases"] = table[f"{prefix}topic"].map(topics(each)["leading_diseases"])
-    table.attrs["shared_diseases"] = len(cases)
-    return table.astype({"similarity": float})
+    return _correlation(ours, theirs, np.sqrt(cases.to_numpy(float)))
+
+
+def _against_table(fit: Fitted, table: pd.DataFrame) -> tuple[Floats, int, pd.Series]:
+    """The similarities, how many diseases they rest on, and the leading diseases of each of the table's topics."""
+    cases = _shared_cases(fit, _cases(fit)[table.index[table.sum(axis=1) > 0]])
+    # Many models give common diseases large loadings in every topic. Shares of each disease take that out.
+    theirs, at = table.loc[cases.index].to_numpy().T, _positions(fit, cases)
+    theirs = theirs / theirs.sum(0)
+    similarity = _correlation(loadings(fit).to_numpy()[:, at], theirs, np.sqrt(cases.to_numpy(float)))
+    leading = at[leading_diseases(theirs * cases.to_numpy())[:, :_LEADING]]
+    names = [", ".join(fit.design.labels[d] for d in row) for row in leading]
+    return similarity, len(cases), pd.Series(names, table.columns)
+
+
+def _cases(fit: Fitted) -> pd.Series:
+    return pd.Series(fit.idata["aggregates"]["cases"].to_numpy(), fit.design.diseases)
+
+
+def _positions(fit: Fitted, cases: pd.Series) -> Ints:
+    return np.asarray(pd.Index(fit.design.diseases).get_indexer(cases.index))
+
+
+def _shared_cases(fit: Fitted, theirs: pd.Series) -> pd.Series:
+    """By code: the cases of each disease that both sides have, on the side that has fewer."""
+    cases = pd.concat([_cases(fit), theirs], axis=1, join="inner").min(axis=1)
+    if len(cases := cases[cases > 0]) < _FEWEST_SHARED:
+        example = "".join(f" and the other {code!r}" for code in theirs.index[:1])
+        raise DxtopicsError(
+            f"The two share {len(cases)} diseases, and matching needs {_FEWEST_SHARED}. One has codes such as "
+            f"{fit.design.diseases[0]!r}{example}. Use one code map."
+        )
+    return cases
 
 
 def _shared_ages(*fits: Fitted) -> list[Floats]:

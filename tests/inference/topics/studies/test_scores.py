@@ -5,27 +5,36 @@ from scipy.stats import binom, pearsonr
 
 import dxtopics as dx
 from dxtopics.cohort import Cohort
+from dxtopics.inference.topics.studies.scores import score_weights
 from dxtopics.models.topics.parameters import Layout
 
 
-@pytest.mark.filterwarnings("ignore:Scores compare")
-def test_scores_are_observed_less_expected_the_slow_way():
-    fit = awkward_fit(1)
-    cohort, design = fit.model.cohort, fit.design
-    people, expected = cohort.people, np.zeros((len(cohort), len(design.diseases)))
+def residuals(cohort, design, start, stop):
+    """(person, disease): observed less expected between two ages, one disease, year and sex at a time."""
+    people, found = cohort.people, np.zeros((len(cohort), len(design.diseases)))
     sex = people["sex"].astype(object).fillna("").to_numpy()
     for d, code in enumerate(design.diseases[:-1]):
         onset = cohort.diagnoses[cohort.diagnoses["code"] == code].set_index("person")["age"].reindex(people["person"])
         eligible = ~people["person"].isin(cohort.unknown_onset.query("code == @code")["person"]).to_numpy()
         eligible &= np.array([not each or design.single_sex[d] in ("", each) for each in sex])
-        entry, stop = people["entry_age"].to_numpy(), np.fmin(people["exit_age"].to_numpy(), onset.to_numpy())
-        for year in range(100):
-            time = eligible * (np.minimum(stop, year + 1) - np.maximum(entry, year)).clip(0)
-            case = eligible * ((onset > np.maximum(entry, year)) & (onset <= year + 1)).to_numpy()
+        for year in range(70):
+            time = eligible * (np.minimum(np.fmin(stop, onset.to_numpy()), year + 1) - np.maximum(start, year)).clip(0)
+            case = eligible * ((onset > np.maximum(start, year)) & (onset <= np.minimum(stop, year + 1))).to_numpy()
             for same in (sex == "female", sex == "male", sex == ""):
                 if (exposure := people["weight"] @ (time * same)) > 0:
-                    expected[same, d] += (case - time * (people["weight"] @ (case * same)) / exposure)[same]
-    np.testing.assert_allclose(fit.scores(cohort), expected @ fit.loadings().to_numpy().T, atol=1e-9)
+                    found[same, d] += (case - time * (people["weight"] @ (case * same)) / exposure)[same]
+    return found
+
+
+@pytest.mark.filterwarnings("ignore:Scores compare")
+@pytest.mark.parametrize("seed", [1, 2])
+def test_scores_are_observed_less_expected_the_slow_way(seed):
+    fit = awkward_fit(seed)
+    cohort, weights = fit.model.cohort, score_weights(fit).to_numpy()
+    entry, exit_ = cohort.people[["entry_age", "exit_age"]].to_numpy().T
+    both = residuals(cohort, fit.design, 0 * entry, entry) + residuals(cohort, fit.design, entry, exit_)
+    np.testing.assert_allclose(fit.scores(cohort), np.where(weights.any(1), both @ weights.T, np.nan), atol=1e-9)
+    assert not weights[:, -1].any()
 
 
 def test_scores_of_hundreds_of_diseases_sum_to_zero_within_each_sex():
