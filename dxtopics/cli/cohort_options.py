@@ -52,6 +52,9 @@ _OPTIONS = {
         "Latest end of follow-up: an age, a date or (MEDS) last_record. For UK Biobank, also NATION=DATE, repeated.",
     ),
     "run_in": _option(float, "--run-in", "YEARS", "Delay entry, so that diagnoses just after it are history."),
+    "whole_years": _option(
+        bool, "--whole-years/--exact-ages", None, "Whether an age of 55 means between 55 and 56. By default, judged."
+    ),
     "vocabulary": _option(str, "--vocabulary", "NAME", "What the codes are: ICD10, ICD9, Read, CTV3 or SNOMED."),
     "roll_up": _option(bool, "--roll-up", None, "Cut ICD codes to three characters."),
     "code_map": _option(list[Path], "--code-map", "TABLE", "A map of codes to diseases, such as phecodes. Repeatable."),

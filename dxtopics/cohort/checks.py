@@ -99,7 +99,7 @@ def _spike_after_entry(cohort: CohortTables) -> Iterator[Problem]:
     person = cohort.diagnoses["person"].cat.codes.to_numpy()
     since = (cohort.diagnoses["age"].to_numpy() - entry[person])[entry[person] >= 1]
     (early, early_years), (later, later_years) = (
-        (np.count_nonzero((since > low) & (since <= high)), (followed.clip(low, high) - low).sum())
+        (np.count_nonzero((since > low) & (since < high)), (followed.clip(low, high) - low).sum())
         for low, high in ((0, _SPIKE_YEARS), _SETTLED_YEARS)
     )
     if (

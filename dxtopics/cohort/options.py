@@ -90,6 +90,7 @@ class Options:
     entry: Moment | None = None
     end: Moment | Mapping[str, Moment] | None = None
     run_in: float = 0.0
+    whole_years: bool | None = None
     vocabulary: str | None = None
     roll_up: bool | None = None
     code_map: Sequence[Source | Mapping[str, str | Iterable[str]]] = ()

@@ -1,6 +1,7 @@
 """A cohort that stays on disk, in parts that are read one at a time."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,7 @@ from dxtopics.cohort.pipeline.code_tables import read_coding
 from dxtopics.cohort.pipeline.covariates import ColumnType
 from dxtopics.cohort.pipeline.diagnoses import NOT_A_MEMBER
 from dxtopics.cohort.pipeline.people import WORKING_COLUMNS, other_columns
+from dxtopics.cohort.pipeline.whole_years import Evidence, as_completed_years, has_whole_ages
 from dxtopics.cohort.reading import read_cohort
 from dxtopics.cohort.tables.sources import open_table
 from dxtopics.errors import DxtopicsError
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _SAMPLED_IDS = 100_000
+_SAMPLED_PARTITIONS, _SAMPLED_DIAGNOSES = 16, 20_000
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,24 @@ class Partition:
     diagnoses: Path
     people: Path
     options: Mapping[str, Any]
+    sample: tuple[tuple[Path, Path], ...] = ()  # the tables of the cohort's first partitions
 
     def read(self) -> Cohort:
+        cohort, options = self._as_written(), self.reading_options()
+        if options.whole_years is False or not has_whole_ages(cohort):
+            return cohort
+        # Every partition must take whole ages in the same way, so all go by the same few.
+        evidence = Evidence(Counter(), Counter())
+        for diagnoses, people in self.sample or [(self.diagnoses, self.people)]:
+            part = cohort if people == self.people else Partition(diagnoses, people, self.options)._as_written()
+            evidence += Evidence.of(part, options)
+            if evidence.counts["diagnoses"] >= _SAMPLED_DIAGNOSES or evidence.counts["fractions"]:
+                break
+        return as_completed_years(cohort, options, evidence)
+
+    def _as_written(self) -> Cohort:
         try:
-            cohort = read_cohort(self.diagnoses, self.people, **self.options)
+            cohort = read_cohort(self.diagnoses, self.people, **{**self.options, "whole_years": False})
         except DxtopicsError as error:
             raise DxtopicsError(f"In partition {self.people.name}: {error}") from None
         if strays := cohort.report.count("diagnoses", "dropped", NOT_A_MEMBER):
@@ -136,7 +153,9 @@ def read_partitions(
         raise DxtopicsError(
             f"Partition {unpaired[0]} is in only one of {diagnoses} and {people}. Each needs both tables."
         )
-    return PartitionedCohort(tuple(Partition(left[name], right[name], options) for name in sorted(left)), client)
+    tables = tuple((left[name], right[name]) for name in sorted(left))
+    sample = tables[:_SAMPLED_PARTITIONS]
+    return PartitionedCohort(tuple(Partition(*pair, options, sample) for pair in tables), client)
 
 
 def _entries(folder: str | os.PathLike[str]) -> dict[str, Path]:

@@ -19,6 +19,7 @@ from dxtopics.cohort.formats.unread import name_unread_columns, refuse_idle_opti
 from dxtopics.cohort.options import Headers, Moment, Options, SexCodes, Source, as_list, header_key
 from dxtopics.cohort.pipeline.code_tables import read_coding
 from dxtopics.cohort.pipeline.coder import Coder
+from dxtopics.cohort.pipeline.whole_years import as_completed_years
 from dxtopics.cohort.recoding import recode
 from dxtopics.cohort.tables.cells import Rows
 from dxtopics.cohort.tables.sources import open_table
@@ -38,6 +39,7 @@ def read_cohort(
     entry: Moment | None = None,
     end: Moment | Mapping[str, Moment] | None = None,
     run_in: float = 0.0,
+    whole_years: bool | None = None,
     vocabulary: str | None = None,
     roll_up: bool | None = None,
     code_map: CodeMapSource | Sequence[CodeMapSource] | None = None,
@@ -76,6 +78,8 @@ def read_cohort(
         end: The latest end of follow-up: an age or a date. For MEDS, also "last_record". For UK Biobank, also a date
             for each of "England", "Scotland" and "Wales".
         run_in: Years by which to delay entry, so that diagnoses recorded just after it are history.
+        whole_years: Whether whole ages are completed years, so that 55 means between 55 and 56. By default they are,
+            if 200 or more first diagnoses all have whole ages.
         vocabulary: "ICD10", "ICD9", "Read", "CTV3" or "SNOMED", whose rules of spelling then apply. A column of that
             name wins.
         roll_up: Cut ICD codes to the three characters before the dot.
@@ -168,6 +172,7 @@ def _read_format(
         else:
             refuse_idle_options("long tables", options, tables, own_people, death_rows)
             cohort = read_long_tables(tables, own_people, death_rows, coder, all_codes)
+            cohort = as_completed_years(cohort, options)
     name_unread_columns(cohort, [table for table in (own_people, *tables) if table], options)
     return cohort
 

@@ -40,6 +40,8 @@ def open_folder(folder: Path, people: Source | None, options: Options) -> Folder
         # A cohort's `weight` is always a sampling weight, and no other column of it is.
         weighted = "weight" in open_table(own_people, "people", options.headers("people"), options).header
         options = replace(options, columns={"weight": "weight" if weighted else None, **options.columns})
+    if categories is not None and options.whole_years is None:
+        options = replace(options, whole_years=False)
     saved = folder / CODING_FILE
     text = saved.read_text("utf-8") if categories is not None and saved.is_file() else ""
     coding = Coding.from_json(text) if text else None

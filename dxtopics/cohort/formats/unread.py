@@ -20,6 +20,7 @@ def refuse_idle_options(
 ) -> None:
     """Refuse an option that this input gives nothing to act on."""
     for option, home, value in (
+        ("whole_years", "long tables", options.whole_years),
         ("source_codes", "OMOP", options.source_codes),
         ("schema", "OMOP", options.schema),
         ("code_prefix", "MEDS", options.code_prefix),

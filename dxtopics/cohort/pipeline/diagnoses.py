@@ -15,7 +15,7 @@ from dxtopics.cohort.cohort import Cohort, diagnosis_table
 from dxtopics.cohort.options import warn
 from dxtopics.cohort.pipeline.coder import Coder
 from dxtopics.cohort.pipeline.follow_up import DEATH_ALLOWANCE, FollowUp
-from dxtopics.cohort.report import ENDS_AT_LAST_RECORD, REPEAT, CohortReport
+from dxtopics.cohort.report import AFTER_EXIT, ENDS_AT_LAST_RECORD, HISTORY, REPEAT, CohortReport
 from dxtopics.cohort.tables import dates, tables
 from dxtopics.cohort.tables.arrow import Indices, as_mask
 from dxtopics.cohort.tables.cells import Rows
@@ -199,7 +199,7 @@ class _Records:
         trailing = late & died & (age <= exit_age + DEATH_ALLOWANCE)
         self.ledger.add("diagnoses", "moved", "up to 60 days after death, so put at death", trailing)
         self.recorded_after_death[person[self._drop("more than 60 days after death", late & died & ~trailing)]] = True
-        self._drop("after the end of follow-up", late & ~died)
+        self._drop(AFTER_EXIT, late & ~died)
         self.recorded_at_exit[person[~late]] = True
         return ~late | trailing, np.minimum(age, exit_age)
 
@@ -224,7 +224,7 @@ class _Records:
         if self.options.run_in:
             in_run_in = history & (age > self.people.entry_before_run_in[person])
             add("diagnoses", "moved", "in the run-in, so history", in_run_in)
-        add("diagnoses", "note", "kept as history, at or before entry", history)
+        add("diagnoses", "note", HISTORY, history)
         add("diagnoses", "note", "unknown onsets: the person is neither a case nor a control", unknown)
         add("people", "note", "conflict: diagnoses more than 60 days after death", self.recorded_after_death)
         add("people", "note", ENDS_AT_LAST_RECORD, self.recorded_at_exit & ~self.died)
