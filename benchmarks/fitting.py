@@ -59,7 +59,7 @@ def resumed(folder: str) -> list[str]:
             stopped = dx.fit(model)
         fit = dx.fit(model, start=stopped, tolerance=TOLERANCE / 100)
         gap = float((fit.log_likelihood(test) - whole.log_likelihood(test)).sum()) / len(test.diagnoses)
-        same = agreement(whole.topic_cases(), fit.topic_cases())
+        same = agreement(whole.shared_cases, fit.shared_cases)
         lines.append(f"  stopped at step {stop}: {same:.1%} of diagnoses get the same topic; held out {gap:+.5f}")
     return lines
 

@@ -12,14 +12,15 @@ import dxtopics as dx
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
     "Cohorts": "read_cohort read_partitions nafld Cohort CohortReport Coding",
-    "Topic models": "TopicModel Priors fit Fit load from_pymc simulate source_em",
-    "Checks and comparison": "predictive_checks compare choose_topics compare_methods evaluate Evaluation project report",
+    "Topic models": "TopicModel Priors fit Fit load from_pymc simulate source_em stability Stability",
+    "Checks and comparison": "predictive_checks compare choose_topics compare_methods",
+    "Evaluation and reports": "evaluate Evaluation project report export",
     "Plots": " ".join(f"plots.{name}" for name in dx.plots.__all__),
     "Networks": "Table Network chest_clinic read_network JunctionTree BruteForce MessagePassing plot_network",
     "Errors": "DxtopicsError DxtopicsWarning",
 }
 # Other modules call these, but users need not.
-INTERNAL = {"Fit": "draws label training_cohort"}
+INTERNAL = {"Fit": "draws label annotate shared_cases training_cohort"}
 
 
 def call(name: str, thing: Any, is_method: bool) -> str:

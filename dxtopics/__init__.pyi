@@ -17,6 +17,8 @@ from .inference.topics.comparing.comparison import choose_topics as choose_topic
 from .inference.topics.comparing.comparison import compare as compare
 from .inference.topics.comparing.methods import compare_methods as compare_methods
 from .inference.topics.comparing.predictive import predictive_checks as predictive_checks
+from .inference.topics.comparing.stability import Stability as Stability
+from .inference.topics.comparing.stability import stability as stability
 from .inference.topics.em.draft import source_em as source_em
 from .inference.topics.fit import Fit as Fit
 from .inference.topics.fit import load as load
@@ -30,6 +32,7 @@ from .models.networks.table import Table as Table
 from .models.topics.model import TopicModel as TopicModel
 from .models.topics.priors import Priors as Priors
 from .plots.networks import plot_network as plot_network
+from .reporting.export import export as export
 from .reporting.page import report as report
 
 __version__: str

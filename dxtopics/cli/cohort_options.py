@@ -122,7 +122,7 @@ def _options_of(design: "Design", given: dict[str, Any]) -> dict[str, object]:
     categorical = dict.fromkeys(given.get("categorical", ()), ()) | {
         name: found for name, found in levels.items() if found
     }
-    coding = getattr(design, "coding", None)
+    coding = design.coding
     if coding is None:
         return {"categorical": categorical}
     # A step that the fit did not take may prepare another source for it, as when its own table came rolled up.

@@ -61,7 +61,7 @@ def project(
     """Write the cases that a cohort can expect: one row a disease and year, with 95% intervals."""
     import dxtopics as dx
     from dxtopics.cohort.writing import table_format, write_table
-    from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
+    from dxtopics.models.topics.design import FEWEST_PEOPLE
 
     table_format(out)
     print(cohort.report, end="\n\n")

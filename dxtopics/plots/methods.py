@@ -8,8 +8,8 @@ from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.comparing.methods import MethodComparison
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.inference.topics.results import quantities
-from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
+from dxtopics.inference.topics.results.descriptions import prominence
+from dxtopics.models.topics.design import FEWEST_PEOPLE
 from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.plots import style
 
@@ -40,10 +40,10 @@ def method_hazards(
         ax: Where to draw.
     """
     fit = _any_fit(comparison, topic)
-    design, cases = fit.design, fit.topic_cases()
+    design, cases = fit.design, fit.shared_cases
     if sex not in SEXES:
         raise DxtopicsError(f"sex must be 'female' or 'male', not {sex!r}.")
-    at = quantities.leading_diseases(cases)[topic or 0, 0] if disease is None else disease_positions(design, disease)[0]
+    at = prominence(fit)[topic or 0].argmax() if disease is None else disease_positions(design, disease)[0]
     topic, code = int(cases[:, at].argmax()) if topic is None else topic, design.diseases[at]
     shown = fit.idata["aggregates"]["people"].to_numpy() >= FEWEST_PEOPLE
     curves = 1000 * comparison.hazards.sel(topic=topic, disease=code).isel(age=shown)
@@ -76,7 +76,7 @@ def method_hazards(
 def method_loadings(comparison: MethodComparison, topic: int = 0, ax: Axes | None = None) -> Axes:
     """One topic's loadings by each method, with their intervals, for up to 15 diseases that lead it."""
     fit = _any_fit(comparison, topic)
-    chosen = quantities.leading_diseases(fit.topic_cases())[topic, :_MOST_ROWS]
+    chosen = np.argsort(-prominence(fit)[topic], kind="stable")[:_MOST_ROWS]
     loadings = comparison.loadings.sel(topic=topic).isel(disease=chosen)
     loadings = loadings.sortby(loadings.sel(bound="estimate", drop=True).mean("fit"))
     ax, rows = style.new_axes(ax, height=1.4 + 0.34 * len(chosen)), np.arange(len(chosen))

@@ -6,19 +6,19 @@ import numpy as np
 
 from dxtopics.arrays import Ints
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.inference.topics.results import quantities
+from dxtopics.inference.topics.results.descriptions import prominence
 
 
 def _ranked(fit: Fit, among: Iterable[str] | None) -> Ints:
     """(topic, rank): the positions of these diseases, the leading ones first."""
-    ranked = quantities.leading_diseases(fit.topic_cases())
+    ranked = np.argsort(-prominence(fit), axis=1, kind="stable")
     allowed = np.isin(fit.design.diseases, fit.design.diseases if among is None else list(among))
     return np.asarray(ranked[allowed[ranked]].reshape(len(ranked), -1))
 
 
 def leading(fit: Fit, count: int, among: Iterable[str] | None = None) -> list[list[str]]:
     """For each topic, the codes of up to `count` diseases of which it has more than its usual share, or else one."""
-    stands_out = quantities.excess_cases(fit.topic_cases()) > 0
+    stands_out = prominence(fit) > 0
     rows = (
         row[own[row] | (np.arange(len(row)) == 0)] for row, own in zip(_ranked(fit, among), stands_out, strict=True)
     )

@@ -12,8 +12,7 @@ from dxtopics.arrays import Flags
 from dxtopics.cohort import Cohort, CohortReport
 from dxtopics.evaluation.subgroups import FEWEST_TO_NAME, levels_of
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
-from dxtopics.models.topics.design import Column
+from dxtopics.models.topics.design import FEWEST_PEOPLE, Column
 from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.plots import naming
 from dxtopics.plots.heat_maps import most_telling

@@ -14,12 +14,12 @@ from dxtopics.errors import DxtopicsWarning
 from dxtopics.files import check_writable
 from dxtopics.inference.topics.checks import diagnostics, leave_one_out
 from dxtopics.inference.topics.laplace.laplace import LaplaceDraws
-from dxtopics.inference.topics.results import renumbering, summaries
+from dxtopics.inference.topics.results import descriptions, renumbering, summaries
 from dxtopics.inference.topics.results.draws import Draws
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.storage import read_tree, write_tree
 from dxtopics.inference.topics.risks import explanation, prediction
-from dxtopics.inference.topics.studies import association, matching, replication, scores
+from dxtopics.inference.topics.studies import association, matching, phenotypes, replication, scores, subtypes
 
 
 class Fit(Fitted):
@@ -40,8 +40,10 @@ class Fit(Fitted):
     def draws(self) -> Draws:
         return LaplaceDraws(self) if self.method == "em" else Draws(self.layout, self.idata)
 
-    topics = summaries.topics
-    assignments = summaries.assignments
+    topics = descriptions.topics
+    assignments = descriptions.assignments
+    topic_cases = descriptions.topic_cases
+    with_names = descriptions.with_names
     hazards = summaries.hazards
     loadings = summaries.loadings
     activation = summaries.activation
@@ -51,8 +53,13 @@ class Fit(Fitted):
     write_risks = prediction.write_risks
     explain = explanation.explain
     covariate_effects = association.covariate_effects
+    score_weights = scores.score_weights
     scores = scores.scores
-    hazard_ratios = matching.hazard_ratios
+    write_scores = phenotypes.write_scores
+    attribute = subtypes.attribute
+    write_attributions = subtypes.write_attributions
+    subtypes = subtypes.subtypes
+    hazard_ratios = descriptions.hazard_ratios
     match_topics = matching.match_topics
     never_recorded = replication.never_recorded
     recalibrate = replication.recalibrate
@@ -86,11 +93,13 @@ class Fit(Fitted):
         ) + (f" Codes left out of the model: {attrs['codes_left_out']:,}." if attrs["codes_left_out"] else "")
 
     def __repr__(self) -> str:
+        table, titles = self.topics(), descriptions.topic_titles(self)
+        width = max(map(len, titles))
         rows = (
-            f"{topic:>5}  {diagnoses:>9.1%}  {time:>11.1%}  {names}"
-            for topic, diagnoses, time, names in self.topics().itertuples()
+            f"{title:<{width}}  {row.diagnoses:>9.1%}  {row.person_time:>11.1%}  {row.leading_diseases}".rstrip()
+            for title, row in zip(titles, table.itertuples(), strict=True)
         )
-        return "\n".join([self._headline(), "topic  diagnoses  person-time  leading diseases", *rows])
+        return "\n".join([self._headline(), f"{'':<{width}}  diagnoses  person-time  leading diseases", *rows])
 
     def _repr_html_(self) -> str:
         with pd.option_context("display.max_colwidth", None):

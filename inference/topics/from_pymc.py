@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.checks.diagnostics import with_verdict
+from dxtopics.inference.topics.checks.convergence import with_verdict
 from dxtopics.inference.topics.em.interrupts import finished
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import fit

@@ -1,121 +1,29 @@
 """Choosing a model's design from sums over its people."""
 
-import hashlib
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from dxtopics.arrays import Floats
-from dxtopics.cohort import Cohort, CohortReport
+from dxtopics.cohort import expand_codes
 from dxtopics.cohort.cohort import SEXES
+from dxtopics.cohort.options import warn
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.design import DEATH, AgeGrid, Column, Design, complete_column, level_names
-from dxtopics.models.topics.people.at_risk import Crude, after_entry
+from dxtopics.models.topics.design import DEATH, FEWEST_PEOPLE, MISSING, OTHER, AgeGrid, Column, Design
+from dxtopics.models.topics.people.at_risk import Crude
+from dxtopics.models.topics.people.survey import LENGTHS, Survey
 from dxtopics.models.topics.priors import Priors, gp_basis
 
-MAX_CODES, MAX_TOPICS, MAX_BINS, MAX_LEVELS = 20_000, 128, 1_500, 500
+MAX_CODES, MAX_TOPICS, MAX_BINS = 20_000, 128, 1_500
 MAX_HAZARDS = 100_000_000
 _NARROWEST_BIN, _OLDEST_AGE = 0.01, 150
 _HIGHEST_RATE = 5.0
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What a design needs to know about a cohort, or about the sum of its parts."""
-
-    people: int
-    weight: float
-    deaths: int
-    youngest: float
-    oldest: float
-    codes: pd.DataFrame  # label, sex, and the number of cases after entry
-    levels: dict[str, frozenset[str]]
-    moments: dict[str, Floats]  # count, mean, and summed squares about the mean
-    checksum: int
-    report: CohortReport
-
-    def __add__(self, other: "Survey") -> "Survey":
-        codes = pd.concat([self.codes, other.codes]).groupby(level=0)
-        return Survey(
-            self.people + other.people,
-            self.weight + other.weight,
-            self.deaths + other.deaths,
-            min(self.youngest, other.youngest),
-            max(self.oldest, other.oldest),
-            codes.agg({"label": "first", "sex": "first", "cases": "sum"}),
-            {name: levels | other.levels[name] for name, levels in self.levels.items()},
-            {name: _pool_moments(moments, other.moments[name]) for name, moments in self.moments.items()},
-            (self.checksum + other.checksum) % 2**64,
-            CohortReport.of([*self.report.lines, *other.report.lines]),
-        )
-
-    @property
-    def digest(self) -> str:
-        """One fingerprint of the whole cohort, whatever the order of its people."""
-        return _digest(self.people, self.checksum)
-
-
-def _pool_moments(left: Floats, right: Floats) -> Floats:
-    count, gap = left[0] + right[0], right[1] - left[1]
-    return np.array([count, left[1] + gap * right[0] / count, left[2] + right[2] + gap**2 * left[0] * right[0] / count])
-
-
-def _checksum(cohort: Cohort) -> int:
-    people, diagnoses, mix = cohort.people, cohort.diagnoses, pd.util.hash_array
-    persons = mix(people["person"].to_numpy(object), categorize=False)
-    codes = mix(cohort.codes.index.to_numpy(object), categorize=False)
-    follow_up = mix(
-        mix(persons + mix(people["entry_age"].to_numpy().round(6))) + mix(people["exit_age"].to_numpy().round(6))
-    )
-    pairs = mix(persons[diagnoses["person"].cat.codes.to_numpy()] + codes[diagnoses["code"].cat.codes.to_numpy()])
-    return (int(follow_up.sum()) + int(mix(pairs + diagnoses["age"].to_numpy().round(6).view(np.uint64)).sum())) % 2**64
-
-
-def _digest(people: int, checksum: int) -> str:
-    return hashlib.sha256(f"{people}:{checksum}".encode()).hexdigest()[:32]
-
-
-def cohort_digest(cohort: Cohort) -> str:
-    """The fingerprint that a fit keeps of its cohort: of ids, follow-up and diagnoses."""
-    return _digest(len(cohort), _checksum(cohort))
-
-
-def survey(cohort: Cohort, covariates: Sequence[str], strata: Sequence[str]) -> Survey:
-    people, diagnoses = cohort.people, cohort.diagnoses
-    entry, exit_ = people["entry_age"].to_numpy(), people["exit_age"].to_numpy()
-    followed = exit_ > entry
-    cases = np.bincount(diagnoses["code"].cat.codes.to_numpy()[after_entry(cohort)], minlength=len(cohort.codes))
-
-    levels, moments = {"sex": frozenset(people["sex"].dropna().unique() if "sex" in people else ())}, {}
-    for name in dict.fromkeys([*covariates, *strata]):
-        if name in ("exit_age", "died", "censor_age"):
-            raise DxtopicsError(f"Column {name!r} is not known at entry, so it would leak the future. Leave it out.")
-        values = complete_column(people, name)
-        if name in strata or not pd.api.types.is_numeric_dtype(values):
-            levels[name] = frozenset(level_names(values.dropna().unique()))
-            if len(levels[name]) > MAX_LEVELS:
-                raise DxtopicsError(
-                    f"Column {name!r} has {len(levels[name]):,} different values, and the limit for categories is "
-                    f"{MAX_LEVELS}. Group them, or if they are numbers, pass the column as a numeric covariate."
-                )
-        else:
-            numbers = values.to_numpy(float)
-            moments[name] = np.array([len(numbers), numbers.mean(), numbers.var() * len(numbers)])
-    return Survey(
-        people=len(people),
-        weight=float(people["weight"].sum()) if "weight" in people else len(people),
-        deaths=int(people["died"].sum()) if "died" in people else 0,
-        youngest=float(entry.min(where=followed, initial=np.inf)),
-        oldest=float(exit_.max(where=followed, initial=-np.inf)),
-        codes=cohort.codes[["label", "sex"]].assign(cases=cases * cohort.codes["recorded"]),
-        levels=levels,
-        moments=moments,
-        checksum=_checksum(cohort),
-        report=cohort.report,
-    )
+# A code is taken for one sex's own if nobody of the other sex has it, though this many would at the same rate.
+_OVERWHELMING_ABSENCE = 50
+_CENSORING_QUANTILES = 20
 
 
 def choose_design(
@@ -126,13 +34,18 @@ def choose_design(
     strata: Sequence[str],
     diseases: Sequence[str] | None,
     history_only: Sequence[str],
+    both_sexes: Sequence[str],
     min_cases: int,
     priors: Priors,
     bin_width: float,
     ages: tuple[float, float] | None,
 ) -> Design:
     """The design for a surveyed cohort. Its base rates are still zero: see `crude_base`."""
+    if not isinstance(priors, Priors):
+        raise DxtopicsError("priors= takes dx.Priors(...). To change a prior's form, use model.to_pymc(priors=).")
     grid = _choose_grid(found, bin_width, ages)
+    diseases = None if diseases is None else expand_codes(diseases, found.codes.index)
+    history_only = expand_codes(history_only, found.codes.index)
     outcomes = _choose_diseases(found, diseases, history_only, min_cases)
     codes = found.codes.reindex([*outcomes, *history_only])
     design = Design(
@@ -140,18 +53,20 @@ def choose_design(
         diseases=outcomes,
         history_only=tuple(history_only),
         labels=tuple(label if isinstance(label, str) else code for code, label in codes["label"].items()),
-        single_sex=tuple(sex if isinstance(sex, str) else "" for sex in codes["sex"]),
-        has_death=found.deaths > 0,
+        single_sex=_single_sex(found, codes, expand_codes(both_sexes, found.codes.index)),
+        has_death=found.deaths > 0 and DEATH in outcomes,
         grid=grid,
-        strata=(
-            *([Column("sex", tuple(SEXES))] if len(found.levels["sex"]) == 2 else []),
-            *(_column(found, name) for name in strata if name != "sex"),
-        ),
-        covariates=tuple(_column(found, name) for name in covariates),
+        strata=_columns(found, ["sex"] * bool(found.sexes[:2].all()) + [name for name in strata if name != "sex"]),
+        covariates=_columns(found, covariates),
         priors=priors,
         base=np.zeros(len(outcomes)),
         age_basis=gp_basis(grid.ages, priors.lengthscale, variance_kept=0.999),
         topic_basis=gp_basis(grid.ages, priors.topic_lengthscale, variance_kept=0.99),
+        groups=tuple(group if isinstance(group, str) else "" for group in codes["group"]),
+        coding=found.coding,
+        codes_seen=len(found.codes),
+        only_sex=next((sex for sex, count in zip(SEXES, found.sexes, strict=False) if count == found.sexes.sum()), ""),
+        censoring=_censoring(found),
     )
     check_size(design)
     return design
@@ -201,7 +116,11 @@ def _choose_diseases(
         raise DxtopicsError(f"{_some(both)} cannot be in both diseases= and history_only=.")
     else:
         chosen = [code for code in diseases if code in known]
-    return (*chosen, DEATH) if found.deaths else tuple(chosen)
+    if found.deaths >= max(min(min_cases, FEWEST_PEOPLE), 1) or (found.deaths and DEATH in (diseases or ())):
+        return (*chosen, DEATH)
+    if found.deaths:
+        warn("Too few people died for death to be an outcome. It ends follow-up, and risks are net risks.")
+    return tuple(chosen)
 
 
 def _some(names: Iterable[str]) -> str:
@@ -213,7 +132,9 @@ def _choose_grid(found: Survey, width: float, ages: tuple[float, float] | None) 
         raise DxtopicsError("Nobody in the cohort has any follow-up: every exit_age equals its entry_age.")
     if not _NARROWEST_BIN <= width <= _OLDEST_AGE:
         raise DxtopicsError(f"bin_width must be from {_NARROWEST_BIN} to {_OLDEST_AGE} years, not {width}.")
-    start, end = ages or (math.floor(round(found.youngest / width, 9)) * width, found.oldest)
+    if ages is not None and (np.shape(ages) != (2,) or np.asarray(ages).dtype.kind not in "iuf"):
+        raise DxtopicsError(f"ages= takes the first and the last age, such as (30, 90), not {ages!r}.")
+    start, end = ages if ages is not None else (math.floor(round(found.youngest / width, 9)) * width, found.oldest)
     if not 0 <= start < end <= _OLDEST_AGE:
         raise DxtopicsError(f"Ages must rise between 0 and {_OLDEST_AGE} years, but run from {start:g} to {end:g}.")
     if start >= found.oldest or end <= found.youngest:
@@ -226,14 +147,73 @@ def _choose_grid(found: Survey, width: float, ages: tuple[float, float] | None) 
     return AgeGrid(round(float(start), 9), float(width), count)
 
 
-def _column(found: Survey, name: str) -> Column:
-    if name in found.moments:
-        count, mean, squares = found.moments[name]
-        if (sd := math.sqrt(squares / count)) > 1e-12 * abs(mean):
-            return Column(name, mean=float(mean), sd=sd)
-    elif len(found.levels[name]) > 1:
-        return Column(name, tuple(sorted(found.levels[name])))
-    raise DxtopicsError(f"Column {name!r} is the same for everyone, so it can explain nothing. Leave it out.")
+def _single_sex(found: Survey, codes: pd.DataFrame, both_sexes: Sequence[str]) -> tuple[str, ...]:
+    """Each code's only sex, as declared or as the cohort shows beyond doubt, or ""."""
+    only = codes["sex"].astype(object).fillna("")
+    is_open = (only == "") & ~codes.index.isin(both_sexes)
+    for own, other in ((0, 1), (1, 0)):
+        expected = codes[SEXES[own]] * found.sexes[other] / max(found.sexes[own], 1)
+        only[
+            is_open
+            & (codes[SEXES[other]] == 0)
+            & (expected >= _OVERWHELMING_ABSENCE)
+            & (codes[SEXES[own]] >= _OVERWHELMING_ABSENCE)
+        ] = SEXES[own]
+    if len(recognised := only[is_open & (only != "")]):
+        warn(
+            f"Only one sex has {len(recognised):,} of the codes, so the other is not at risk of them: "
+            f"{', '.join(f'{code!r} ({sex})' for code, sex in recognised[:10].items())}. fit.design.single_sex lists "
+            "all. If that is wrong, name the codes in TopicModel(both_sexes=)."
+        )
+    return tuple(only)
+
+
+def _censoring(found: Survey) -> tuple[float, ...]:
+    """Quantiles of the Kaplan–Meier distribution of the time from entry to censoring, each for enough people."""
+    censored, at_least = found.exits[0], found.exits.sum(0)[::-1].cumsum()[::-1]
+    count = min(_CENSORING_QUANTILES, int(censored.sum()) // (2 * FEWEST_PEOPLE)) if found.deaths else 0
+    gone = 1 - np.cumprod(1 - censored / np.maximum(at_least, 1))
+    # Those who are followed to the last of the deaths may never have been censored.
+    return tuple(
+        np.append(LENGTHS, _OLDEST_AGE)[np.searchsorted(gone, (np.arange(count) + 0.5) / max(count, 1))].tolist()
+    )
+
+
+def _columns(found: Survey, names: Sequence[str]) -> tuple[Column, ...]:
+    """The named columns, without any whose effect would be that of a few people."""
+    columns = []
+    for name in names:
+        counts = Counter(dict(zip(SEXES, found.sexes.tolist(), strict=False))) if name == "sex" else found.levels[name]
+        if len(+counts) < 2 and name != "sex":
+            raise DxtopicsError(f"Column {name!r} is the same for everyone, so it can explain nothing. Leave it out.")
+        column = _number(name, counts, found.moments[name]) if name in found.moments else _category(name, counts)
+        if column is None:
+            warn(f"Column {name!r} is left out, because its effect would rest on under {FEWEST_PEOPLE} people.")
+        else:
+            columns.append(column)
+    return tuple(columns)
+
+
+def _number(name: str, counts: Counter[str], moments: Floats) -> Column | None:
+    (count, mean, squares), gaps = moments, counts[MISSING]
+    if count - max((n for value, n in counts.items() if value != MISSING), default=0) < FEWEST_PEOPLE:
+        return None
+    if (sd := math.sqrt(squares / count)) <= 1e-12 * abs(mean):
+        return None
+    return Column(name, mean=float(mean), sd=sd, has_gaps=gaps >= FEWEST_PEOPLE)
+
+
+def _category(name: str, counts: Counter[str]) -> Column | None:
+    """Small levels are pooled into one, which joins the commonest level if it is still small."""
+    levels = sorted(level for level, count in counts.items() if count >= FEWEST_PEOPLE and level != OTHER)
+    pooled = counts.total() - sum(counts[level] for level in levels)
+    if len(levels) + (pooled >= FEWEST_PEOPLE) < 2 or (name == "sex" and len(levels) < 2):
+        return None
+    if not pooled:
+        return Column(name, tuple(levels))
+    rest = OTHER if pooled >= FEWEST_PEOPLE else max(levels, key=counts.__getitem__)
+    warn(f"In column {name!r}, the levels with fewer than {FEWEST_PEOPLE} people count as {rest!r}.")
+    return Column(name, tuple(dict.fromkeys([*levels, rest])), rest=rest)
 
 
 def crude_base(crude: Crude) -> Floats:

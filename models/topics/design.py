@@ -11,10 +11,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from dxtopics.arrays import Floats, Ints
+from dxtopics.cohort import Coding, level_positions
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.priors import DECAY_YEARS, TERMS, Priors
 
 DEATH = "death"
+# Nothing that a model or a fit holds by default, a name included, rests on fewer people than this.
+FEWEST_PEOPLE = 10
+# The names of the level for missing values, and of the one that small levels are pooled into.
+MISSING, OTHER = "(missing)", "(other)"
 
 
 @dataclass(frozen=True)
@@ -43,18 +48,26 @@ class AgeGrid:
 
 @dataclass(frozen=True)
 class Column:
-    """A column of the people table as model input: a standardised number, or centred indicators of its levels."""
+    """A column of the people table as model input: a standardised number, or centred indicators of its levels.
+
+    Attributes:
+        rest: The level that stands for any that is not listed, if small levels were pooled.
+        has_gaps: Whether a number has a second term, which is 1 where it is missing. There it stands at its mean.
+    """
 
     name: str
     levels: tuple[str, ...] = ()
     mean: float = 0.0
     sd: float = 1.0
+    rest: str | None = None
+    has_gaps: bool = False
 
     @property
     def terms(self) -> tuple[str, ...]:
         """The names of its columns. Two levels make one column, −½ and +½."""
-        levels = self.levels[1:] if len(self.levels) == 2 else self.levels
-        return tuple(f"{self.name}={level}" for level in levels) or (self.name,)
+        if not self.levels:
+            return (self.name, f"{self.name}={MISSING}")[: 1 + self.has_gaps]
+        return tuple(f"{self.name}={level}" for level in (self.levels[1:] if len(self.levels) == 2 else self.levels))
 
     @property
     def contrasts(self) -> Floats:
@@ -62,30 +75,38 @@ class Column:
         centred = np.eye(len(self.levels)) - 1 / len(self.levels)
         return np.vstack([centred[:, -len(self.terms) :], np.zeros(len(self.terms))])
 
-    def level_of(self, people: pd.DataFrame) -> Ints:
-        """Each person's row of `contrasts`. Only sex may be unknown."""
+    def listed_level(self, people: pd.DataFrame) -> Ints:
+        """Each person's row of `contrasts`, or −1 if their level is not listed."""
         if self.name == "sex" and "sex" not in people:
             return np.full(len(people), len(self.levels))
-        values = complete_column(people, self.name).astype("category")
-        names = level_names(values.cat.categories)
-        lookup = np.array([*pd.Index(self.levels).get_indexer(names), len(self.levels)])
-        found = lookup[values.cat.codes.to_numpy()]
-        if (found < 0).any():
-            unseen = names[values.cat.codes.to_numpy()[found < 0][0]]
+        values = model_column(people, self.name).astype("category")
+        if_missing = self.levels.index(MISSING) if MISSING in self.levels else len(self.levels)
+        lookup = np.array([*level_positions(values.cat.categories, self.levels), if_missing])
+        return np.asarray(lookup[values.cat.codes.to_numpy()])
+
+    def level_of(self, people: pd.DataFrame) -> Ints:
+        """Each person's row of `contrasts`."""
+        found = self.listed_level(people)
+        if self.rest is not None:
+            # Too few were missing to have a level, and the average would be theirs alone.
+            found[(found < 0) | (found == len(self.levels))] = self.levels.index(self.rest)
+        elif (found < 0).any():
+            unseen = level_names(people[self.name][found < 0].iloc[:1])[0]
             raise DxtopicsError(
                 f"Column {self.name!r} holds {unseen!r}, but the model was built with {list(self.levels)}. "
                 "Recode those people to a known level, or leave them out."
             )
-        return np.asarray(found)
+        return found
 
     def encode(self, people: pd.DataFrame) -> Floats:
         """(person, term)."""
         if self.levels:
             return np.asarray(self.contrasts[self.level_of(people)])
-        values = complete_column(people, self.name)
-        if not pd.api.types.is_numeric_dtype(values):
+        values = model_column(people, self.name)
+        if not pd.api.types.is_numeric_dtype(values) and values.notna().any():
             raise DxtopicsError(f"Column {self.name!r} holds text, but the model was built with numbers there.")
-        return np.asarray((values.to_numpy(float)[:, None] - self.mean) / self.sd)
+        standard = (pd.to_numeric(values).to_numpy(float, na_value=np.nan) - self.mean) / self.sd
+        return np.column_stack([np.nan_to_num(standard), np.isnan(standard)][: len(self.terms)])
 
 
 def level_names(values: Iterable[object]) -> list[str]:
@@ -93,17 +114,13 @@ def level_names(values: Iterable[object]) -> list[str]:
     return [str(int(value)) if isinstance(value, float) and value.is_integer() else str(value) for value in values]
 
 
-def complete_column(people: pd.DataFrame, name: str) -> pd.Series:
-    """A column that the model uses, refused if it is absent or has gaps."""
+def model_column(people: pd.DataFrame, name: str) -> pd.Series:
+    """A column that the model uses, refused if it is absent or infinite."""
     if name not in people:
         raise DxtopicsError(f"The people table has no column {name!r}. Its columns are {list(people.columns)}.")
     values = people[name]
-    missing = int((~np.isfinite(values) if values.dtype.kind == "f" else values.isna()).sum())
-    if missing and name != "sex":
-        raise DxtopicsError(
-            f"Column {name!r} is missing or infinite for {missing:,} of {len(people):,} people. "
-            "Impute it, or keep the others with cohort.select(...)."
-        )
+    if values.dtype.kind == "f" and (infinite := int(np.isinf(values).sum())):
+        raise DxtopicsError(f"Column {name!r} is infinite for {infinite:,} of {len(people):,} people. Correct them.")
     return values
 
 
@@ -118,6 +135,11 @@ class Design:
         single_sex: for each of `codes`, the only sex that can have it, or "".
         base: (disease,) the logit of the crude risk in one bin.
         age_basis, topic_basis: (age, component) bases of the Gaussian processes.
+        groups: for each of `codes`, its group, such as its ICD-10 chapter, or "".
+        coding: how the codes were read, if that is known.
+        codes_seen: how many different codes the cohort had, used or not.
+        only_sex: the sex of everyone in the cohort, or "".
+        censoring: years from entry to censoring, at evenly spaced quantiles.
         terms: The names of its terms. A fit that was saved before a term existed goes without it.
     """
 
@@ -134,6 +156,11 @@ class Design:
     base: Floats
     age_basis: Floats
     topic_basis: Floats
+    groups: tuple[str, ...]
+    coding: Coding | None
+    codes_seen: int
+    only_sex: str
+    censoring: tuple[float, ...]
     terms: tuple[str, ...] = tuple(TERMS)
 
     @property
@@ -170,6 +197,7 @@ class Design:
     def of_diseases(self, chosen: Ints) -> "Design":
         """The design of the diseases at these positions. It gives their hazards, but is no model of people."""
         kept: dict[str, Any] = {
-            name: tuple(getattr(self, name)[d] for d in chosen) for name in ("diseases", "labels", "single_sex")
+            name: tuple(getattr(self, name)[d] for d in chosen)
+            for name in ("diseases", "labels", "single_sex", "groups")
         }
         return replace(self, **kept, history_only=(), has_death=False, base=self.base[chosen])

@@ -3,7 +3,10 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 from dxtopics.cohort import Cohort, CohortReport
 from dxtopics.cohort.partitions import PartitionedCohort
@@ -11,6 +14,7 @@ from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.building import check_size, choose_design, crude_base
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people.at_risk import Crude, crude_counts
+from dxtopics.models.topics.people.conforming import conform
 from dxtopics.models.topics.people.dask_parts import hold
 from dxtopics.models.topics.people.parts import LocalParts
 from dxtopics.models.topics.priors import Priors
@@ -24,7 +28,8 @@ class TopicModel:
     """The disease-topic model for a cohort, ready for `fit`.
 
     The diseases, their base rates, the age grid and the scaling of covariates are frozen here, saved with a fit, and
-    reused for new people. Death is one more outcome if anyone died.
+    reused for new people. Death is one more outcome if ten people died. Codes may be patterns, such as `I2*` or
+    `I20-I25`.
 
     Args:
         cohort: The people to learn from, from `read_cohort` or `read_partitions`.
@@ -33,6 +38,8 @@ class TopicModel:
         strata: Categorical columns, such as site, that shift how often each disease is recorded. Sex always does.
         diseases: The codes to model. By default, those with at least `min_cases` first diagnoses after entry.
         history_only: Codes that are evidence about topics but never outcomes.
+        both_sexes: Codes that either sex can have, although only one does here. Others that many people of one sex
+            have, and nobody of the other, are taken as that sex's own.
         min_cases: See `diseases`.
         priors: Prior scales and lengthscales.
         bin_width: The width of an age bin, in years.
@@ -52,13 +59,16 @@ class TopicModel:
         strata: Iterable[str] | str = (),
         diseases: Iterable[str] | None = None,
         history_only: Iterable[str] | str = (),
+        both_sexes: Iterable[str] | str = (),
         min_cases: int = 10,
         priors: Priors | None = None,
         bin_width: float = 1.0,
         ages: tuple[float, float] | None = None,
     ) -> None:
+        covariates, strata = _names("covariates", covariates), _names("strata", strata)
+        if isinstance(cohort, PartitionedCohort):
+            cohort = cohort.with_column_types([*covariates, *strata])
         self.source = cohort
-        covariates, strata = _names(covariates), _names(strata)
         if isinstance(cohort, Cohort):
             spelling = {name.casefold(): name for name in cohort.people}
             covariates, strata = (
@@ -70,10 +80,11 @@ class TopicModel:
             n_topics=n_topics,
             covariates=covariates,
             strata=strata,
-            diseases=None if diseases is None else _names(diseases),
-            history_only=_names(history_only),
+            diseases=None if diseases is None else _names("diseases", diseases),
+            history_only=_names("history_only", history_only),
+            both_sexes=_names("both_sexes", both_sexes),
             min_cases=min_cases,
-            priors=priors or Priors(),
+            priors=Priors() if priors is None else priors,
             bin_width=bin_width,
             ages=ages,
         )
@@ -85,6 +96,7 @@ class TopicModel:
     def from_design(cls, cohort: Cohort | PartitionedCohort, design: Design) -> "TopicModel":
         """The model of another fit or model, base rates and all, for these people."""
         model = cls.__new__(cls)
+        cohort = cohort if isinstance(cohort, PartitionedCohort) else conform(cohort, design)
         model.source, model.design = cohort, design
         model.survey = survey_source(cohort, (), ())
         model.shards = shard_source(cohort, design, model.survey)
@@ -168,5 +180,12 @@ class TopicModel:
         return text + (f"; {len(self.left_out):,} codes left out" if self.left_out else "")
 
 
-def _names(given: Iterable[str] | str) -> list[str]:
-    return [given] if isinstance(given, str) else list(dict.fromkeys(map(str, given)))
+def _names(option: str, given: Iterable[str] | str) -> list[str]:
+    if isinstance(given, str):
+        return [given]
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping | pd.DataFrame) else None
+    if names is None or not all(isinstance(name, str | Real) and not isinstance(name, bool) for name in names):
+        raise DxtopicsError(
+            f"{option}= takes a name or a list of names, such as ['a', 'b'], not this {type(given).__name__}."
+        )
+    return list(dict.fromkeys(map(str, names)))

@@ -1,7 +1,8 @@
 """The model's parameters, and the linear map from them to the tables that the kernel reads.
 
-Every parameter is non-centred: a standard normal z that stands for mean + scale · z. `Layout` packs them into one
-vector. `make_tables` uses operators only, so it serves NumPy arrays and PyTensor variables alike.
+Every parameter is non-centred: z stands for mean + scale · z, and is a standard normal unless it is a strong ψ.
+`Layout` packs them into one vector. `make_tables` uses operators only, so it serves NumPy arrays and PyTensor
+variables alike.
 """
 
 import math
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from dxtopics.arrays import Floats, Ints
 from dxtopics.models.topics.compiled.tables import TABLE_DIMS, Tables
 from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.mixture import Mixture
 from dxtopics.models.topics.priors import TERMS
 
 DIMS = {name: term.dims for name, term in TERMS.items()}
@@ -68,7 +70,7 @@ def pull_back(design: Design, gradient: Tables) -> dict[str, Floats]:
 
 
 class Layout:
-    """The parameters of a design as one flat vector z of standard normals."""
+    """The parameters of a design as one flat vector z."""
 
     def __init__(self, design: Design) -> None:
         self.design = design
@@ -80,6 +82,7 @@ class Layout:
         sizes = [math.prod(shape) for shape in self.shapes.values()]
         ends = np.cumsum(sizes)
         self.slices = {name: slice(end - size, end) for name, size, end in zip(self.dims, sizes, ends, strict=True)}
+        self.mixture = Mixture.of(priors)
         self.size = int(ends[-1])
         self.scale = np.repeat(np.array(list(self.scales.values()), dtype=float), sizes)
         self.mean = np.repeat(np.array(list(self.means.values()), dtype=float), sizes)
@@ -114,14 +117,24 @@ class Layout:
 
     def log_prior(self, z: Floats) -> tuple[float, Floats]:
         """The log density of the prior, and its gradient."""
-        return -0.5 * (float(z @ z) + len(z) * math.log(2 * math.pi)), -z
+        at, gradient = self.slices["affinity"], -z
+        excess, slope = self.mixture.excess(z[at])
+        gradient[at] += slope
+        return excess - 0.5 * (float(z @ z) + len(z) * math.log(2 * math.pi)), gradient
 
     def prior_precision(self, z: Floats) -> Floats:
         """The prior's curvature near z, entry by entry. It is always positive."""
-        return np.ones(self.size)
+        at, precision = self.slices["affinity"], np.ones(self.size)
+        precision[at] = self.mixture.precision(z[at])
+        return precision
 
     def draw_prior(self, rng: np.random.Generator) -> Floats:
-        return rng.normal(size=self.size)
+        z = rng.normal(size=self.size)
+        if self.mixture.share:
+            affinity = z[self.slices["affinity"]]
+            is_strong = rng.random(len(affinity)) < self.mixture.share
+            affinity[is_strong] = self.mixture.mean + self.mixture.sd * affinity[is_strong]
+        return z
 
     @cached_property
     def positions(self) -> dict[str, Ints]:

@@ -10,6 +10,10 @@ from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 
 DECAY_YEARS = (1.0, 5.0, 20.0)
+# The strong part of ψ's prior where the data do not set it. With a share of 0 there is none.
+STRONG = {"strong_share": 0.0, "strong_mean": 2.0, "strong_sd": 1.0}
+# What a field of `Priors` may be, by the last word of its name. The bounds themselves are excluded.
+_RANGES = {"mean": (-math.inf, math.inf, "a finite number"), "share": (-math.ulp(0), 1, "a share from 0 to below 1")}
 
 
 class Term(NamedTuple):
@@ -34,10 +38,12 @@ class Priors:
 
     Attributes:
         age_trend: μ(t), the age curve that all diseases share.
+        disease_level: h[d], how far each disease's level lies from its crude rate.
         disease_age: `μ[d](t)`, each disease's own age curve.
         stratum_effect: s[d], each disease's offsets for sex and other strata.
         topic_level: a[k], how much of everything a topic produces.
-        affinity: ψ[k,d], how strongly a topic produces a disease, and a disease points to a topic.
+        affinity: ψ[k,d], how strongly a topic produces a disease, and a disease points to a topic. This is the
+            scale of the ordinary values. A number here, without `strong_share`, makes all of ψ one normal.
         topic_age: `f[k,d](t)`, how that strength changes with age.
         baseline: m[k], a topic's weight in someone with no history.
         baseline_age: `m[k](t)`, how that weight changes with age.
@@ -49,9 +55,13 @@ class Priors:
         carryover_mean: the prior mean of c[k].
         lengthscale: of μ(t), `μ[d](t)` and `m[k](t)`, in years.
         topic_lengthscale: of `f[k,d](t)`, in years.
+        strong_share: The chance that a ψ[k,d] is strong, as it is where a disease belongs to a topic.
+        strong_mean: The mean of the strong values.
+        strong_sd: Their standard deviation.
     """
 
     age_trend: Annotated[float, Term(("age_component",), ("common",), "lengthscale")] = 1.0
+    disease_level: Annotated[float, Term(("disease",), ("common",))] = 1.0
     disease_age: Annotated[float | None, Term(("disease", "age_component"), ("common",), "lengthscale", 0.8)] = None
     stratum_effect: Annotated[float, Term(("stratum", "disease"), ("stratum",))] = 1.0
     topic_level: Annotated[float, Term(("topic",), ("level",))] = 1.0
@@ -69,29 +79,35 @@ class Priors:
     carryover_mean: float = -3.0
     lengthscale: float = 12.0
     topic_lengthscale: float = 15.0
+    strong_share: float | None = None
+    strong_mean: float | None = None
+    strong_sd: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
             if value is None and name in FIXED_SCALES:
                 continue
-            is_mean = name.endswith("_mean")
-            if not isinstance(value, int | float) or not math.isfinite(value) or (value <= 0 and not is_mean):
-                raise DxtopicsError(f"Priors({name}={value!r}): give a {'finite' if is_mean else 'positive'} number.")
+            low, high, wanted = _RANGES.get(name.rpartition("_")[2], (0, math.inf, "a positive number"))
+            if not isinstance(value, int | float) or not low < value < high:
+                raise DxtopicsError(f"Priors({name}={value!r}): give {wanted}.")
 
     @property
     def learned(self) -> tuple[str, ...]:
-        """The names of the scales that the data will set."""
-        return tuple(name for name in FIXED_SCALES if getattr(self, name) is None)
+        """The names of the fields that the data will set."""
+        is_normal = self.strong_share == 0 or (self.strong_share is None and self.affinity is not None)
+        return tuple(
+            name for name in FIXED_SCALES if getattr(self, name) is None and not (is_normal and name in STRONG)
+        )
 
     def fixed(self) -> "Priors":
-        """These priors, with default values for the scales that the data would set."""
-        return replace(self, **{name: FIXED_SCALES[name] for name in self.learned})
+        """These priors, with default values for the fields that the data would set."""
+        return replace(self, **{name: value for name, value in FIXED_SCALES.items() if getattr(self, name) is None})
 
 
 TERMS: dict[str, Term] = {
     field.name: term for field in fields(Priors) for term in getattr(field.type, "__metadata__", ())
 }
-FIXED_SCALES = {name: term.start for name, term in TERMS.items() if term.start is not None}
+FIXED_SCALES = {name: term.start for name, term in TERMS.items() if term.start is not None} | STRONG
 
 
 def gp_basis(ages: Floats, lengthscale: float, variance_kept: float) -> Floats:

@@ -6,13 +6,14 @@ from typing import Any
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.partitions import IdSample, Partition, PartitionedCohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.building import Survey, survey
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.likelihood import local_shards, outside_grid, warn_outside_grid
+from dxtopics.models.topics.people.conforming import conform
 from dxtopics.models.topics.people.dask_parts import hold
 from dxtopics.models.topics.people.encoding import encode
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.people.shard import Shard
+from dxtopics.models.topics.people.survey import Survey, survey
 
 type Source = Cohort | PartitionedCohort
 
@@ -47,4 +48,4 @@ def _outside(partition: Partition, design: Design) -> Any:
 
 
 def _encode(partition: Partition, design: Design, mean_weight: float) -> Shard:
-    return encode(partition.read(), design, mean_weight)
+    return encode(conform(partition.read(), design), design, mean_weight)

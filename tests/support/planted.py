@@ -22,7 +22,7 @@ def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], lengthscale: 
 
 
 def make_cohort(
-    people: int, diseases: int, clusters: int, seed: int, per_person: float = 8.0
+    people: int, diseases: int, clusters: int, seed: int, per_person: float = 8.0, with_cause: bool = False
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     rng = np.random.default_rng(seed)
     cluster = rng.permutation(diseases) % clusters
@@ -47,11 +47,13 @@ def make_cohort(
             person = start + np.repeat(np.arange(len(x)), counts[:, topic, year])
             table = cumulative[topic, :, year]
             code = np.searchsorted(table, rng.uniform(0, table[-1], len(person)))
-            events.append(np.c_[person, code, FIRST_AGE + year + rng.random(len(person))])
+            events.append(np.c_[person, code, FIRST_AGE + year + rng.random(len(person)), np.full(len(person), topic)])
 
-    rows = pd.DataFrame(np.concatenate(events), columns=["person", "code", "age"])
-    rows = rows.astype({"person": int, "code": int})
-    rows = rows[rows.age <= exit_age[rows.person]].groupby(["person", "code"], as_index=False).min()
+    rows = pd.DataFrame(np.concatenate(events), columns=["person", "code", "age", "cause"])
+    rows = rows.astype({"person": int, "code": int, "cause": int})
+    first = rows[rows.age <= exit_age[rows.person]].groupby(["person", "code"])["age"].idxmin()
+    # `cause` is the cluster whose weight produced the diagnosis, which need not be the code's own.
+    rows = rows.loc[first].drop(columns=[] if with_cause else "cause").reset_index(drop=True)
     names = np.array([f"D{d:04d}" for d in range(diseases)])
     table = {
         "person": np.arange(people),

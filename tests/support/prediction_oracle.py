@@ -54,6 +54,7 @@ def exact_risks(design, z, cohort, row, at_age, horizon, outcomes):
             continue
         logit = (
             design.base
+            + value["disease_level"]
             + (value["age_trend"] + value["disease_age"]) @ design.age_basis[t]
             + strata @ value["stratum_effect"]
         )[:, None] + (

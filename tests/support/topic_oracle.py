@@ -30,7 +30,7 @@ def make_cohort(people, diagnoses, unknown_onset=(), codes=None, all_codes=None)
     return Cohort(people, known, table(unknown_onset, ["person", "code"]), codes)
 
 
-def awkward_cohort(seed, size=25, n_codes=7):
+def awkward_cohort(seed, size=40, n_codes=7):
     """Late entry, partial bins, ties with bin edges, deaths, recruitment, weights, strata and ineligibility."""
     rng = np.random.default_rng(seed)
 
@@ -104,9 +104,12 @@ def dense_bins(cohort, design, z):
             }
         onset = {code: age for code, age in zip(own["code"], own["age"], strict=True) if code not in barred}
         entry, end = person["entry_age"], person["exit_age"]
-        if person.get("died") and end > entry:
+        if design.has_death and person.get("died") and end > entry:
             onset["death"] = end
-            end = np.fmin(edges[bin_of(end) + 1], person.get("censor_age", np.nan))
+            stops = [person.get("censor_age", np.nan)]
+            if np.isnan(stops[0]) and design.censoring:
+                stops = [entry + years for years in design.censoring if entry + years >= end] or [end]
+            end = np.fmin(edges[bin_of(end) + 1], stops).mean()
 
         for t in range(grid.count):
             opens, closes = max(entry, edges[t]), min(end, edges[t + 1])
@@ -129,6 +132,7 @@ def dense_bins(cohort, design, z):
                     continue
                 logit = (
                     design.base[d]
+                    + value["disease_level"][d]
                     + design.age_basis[t] @ (value["age_trend"] + value["disease_age"][d])
                     + strata[row] @ value["stratum_effect"][:, d]
                     + value["topic_level"]

@@ -11,9 +11,9 @@ from dxtopics.inference.scores import LeftOut, default_draws, leave_out
 from dxtopics.inference.scores import pareto_limit as pareto_limit
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_counts, check_output_size
-from dxtopics.models.topics.building import cohort_digest
 from dxtopics.models.topics.likelihood import local_shards, person_log_likelihood
 from dxtopics.models.topics.people.at_risk import person_weights
+from dxtopics.models.topics.people.survey import cohort_digest
 
 
 def own_people(fit: Fitted, cohort: Cohort | None) -> Cohort:

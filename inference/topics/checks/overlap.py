@@ -7,9 +7,9 @@ import pandas as pd
 
 from dxtopics.arrays import Flags, Ints
 from dxtopics.cohort import Cohort
-from dxtopics.models.topics.building import cohort_digest
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.at_risk import after_entry
+from dxtopics.models.topics.people.survey import cohort_digest
 
 
 def seen_people(cohort: Cohort, digests: Collection[str | None], model: TopicModel | None) -> Flags:

@@ -107,7 +107,7 @@ def compare_methods(
             "dse_per_person": held_out["dse"] / len(test),
             "loading_width": _median_width(loadings),
             "log_hazard_width": _median_width(np.log(at_quartiles.where(at_quartiles > 0))),
-            "agreement": [agreement(fits[methods[-1]].topic_cases(), each.topic_cases()) for each in fits.values()],
+            "agreement": [agreement(fits[methods[-1]].shared_cases, each.shared_cases) for each in fits.values()],
         },
         index=names.rename("method"),
     )
@@ -126,6 +126,6 @@ def _source_hazards(model: TopicModel, mode: Fit, seed: int) -> xr.DataArray | N
         return None
     found = source_em(model, max_iterations=_SOURCE_ITERATIONS, seed=seed)
     cases = (found["beta"] * found["theta"].sum("person")).sum("time").to_numpy()
-    order = best_order(mode.topic_cases()[:, : cases.shape[1]], cases)
+    order = best_order(mode.shared_cases[:, : cases.shape[1]], cases)
     beta = found["beta"].isel(topic=order).assign_coords(topic=np.sort(order))
     return beta.swap_dims(time="age").drop_vars("time").rename("hazard").assign_attrs(found.attrs)

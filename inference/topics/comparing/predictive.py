@@ -13,10 +13,9 @@ from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.progress import progress_bar
-from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
 from dxtopics.inference.topics.results.fitted import checked
 from dxtopics.inference.topics.results.intervals import check_counts, check_interval
-from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.design import FEWEST_PEOPLE, Design
 from dxtopics.models.topics.histories import replicate
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout

@@ -73,7 +73,7 @@ class Ascent:
         """One M-step and E-step. False if no move raises the log posterior."""
         layout, point = self.state
         if point.counts is not None:
-            self.curvature = Curvature(layout, point.counts)
+            self.curvature = Curvature(layout, point.z, point.counts)
         # The curvature changes slowly, and costs about as much as a pass over a small cohort.
         with_counts = self.iterations < _EARLY_STEPS or (self.iterations + 1) % _WINDOW == 0
         reached = None
@@ -109,17 +109,15 @@ class Ascent:
             for _ in range(_WINDOW):
                 self.step()
             old, point = self.layout, self.counted()
-            new = update_scales(old, point, names)
+            new = update_scales(old, point.z, Curvature(old, point.z, point.counts), names)
             ratio = old.scale / new.scale
             z = point.z * ratio
             self.state = new, Point(z, point.log_likelihood, point.score / ratio, point.counts, *new.log_prior(z))
             self.trace = [self.point.log_posterior]
             if self.acceleration:
                 self.acceleration.rescale(ratio)
-            small = (
-                abs(new.scales[name] - old.scales[name]) < _SETTLED_MOVE + _SETTLED_SHARE * new.scales[name]
-                for name in names
-            )
+            before, after = vars(old.design.priors), vars(new.design.priors)
+            small = (abs(after[name] - before[name]) < _SETTLED_MOVE + _SETTLED_SHARE * after[name] for name in names)
             is_last = all(small) and (settled or self.iterations >= _SETTLING_STEPS)
             rounds = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1
             memory = tuple((step, change) for step, change, _ in self.acceleration.steps) if self.acceleration else ()

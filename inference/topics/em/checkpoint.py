@@ -26,7 +26,7 @@ class Checkpoint(NamedTuple):
         counts = {"iterations": self.iterations, "rounds": self.rounds, "warming_up": int(warming_up)}
         return xr.Dataset(
             {"z": ("parameter", self.z), "memory": (("step", "pair", "parameter"), memory)},
-            attrs=counts | {name: self.layout.scales[name] for name in FIXED_SCALES},
+            attrs=counts | {name: getattr(self.layout.design.priors, name) for name in FIXED_SCALES},
         )
 
     @classmethod

@@ -1,7 +1,6 @@
 """Fitting by EM: starts, prior scales, restarts and the final ascent."""
 
 import warnings
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ import xarray as xr
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.inference.topics.em.checkpoint import Checkpoint
-from dxtopics.inference.topics.em.start import Starts, continued_start
+from dxtopics.inference.topics.em.start import Starts, continued_start, first_layout
 from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.results.alignment import agreement
 from dxtopics.inference.topics.results.assembly import assemble
@@ -94,7 +93,7 @@ class _Search:
 
     def run(self, seed: int, restarts: int, start: Fitted | None) -> None:
         model, (nats, max_iterations, _) = self.model, self.settings
-        layout = Layout(replace(model.design, priors=model.design.priors.fixed()))
+        layout = first_layout(model.design)
         learned, starts = model.design.priors.learned, Starts(model.shards, layout.design, seed)
         if start is None:
             first = self._warm_up(Checkpoint(layout, starts.draw(layout)), learned)
@@ -115,7 +114,8 @@ class _Search:
 
     def _continue(self, earlier: Fitted, learned: tuple[str, ...]) -> Ascent:
         origin = Checkpoint(*continued_start(self.model, earlier))
-        if "checkpoint" in earlier.idata and _was_interrupted(earlier, self.model):
+        is_same_model = earlier.design.terms == self.model.design.terms
+        if "checkpoint" in earlier.idata and is_same_model and _was_interrupted(earlier, self.model):
             group = earlier.idata["checkpoint"].to_dataset()
             origin = Checkpoint.from_group(group, self.model.design)
             if group.attrs["warming_up"]:

@@ -21,7 +21,8 @@ _K_MEANS_ROUNDS = 15
 # The spectrum shows a cluster for every topic if its last gap is this many times the one before.
 _CLEAR_GAP = 2
 # ψ starts this much higher in a code's own cluster, with this much noise in the first start and in later ones.
-_OWN_AFFINITY, _FIRST_NOISE, _LATER_NOISE = 3.0, 0.05, 0.5
+_OWN_AFFINITY, _FIRST_NOISE, _LATER_NOISE = 2.5, 0.05, 0.5
+_FIRST_AFFINITY = 0.4
 _CARRYOVER = -2.0
 # On the log scale, a quiet topic starts this much less potent and more common.
 _QUIETNESS = 1.0
@@ -64,6 +65,13 @@ def cluster(vectors: Floats, rng: np.random.Generator | None) -> Ints:
     return np.asarray(labels)
 
 
+def first_layout(design: Design) -> Layout:
+    """The priors at which a search begins. Each code is expected to be strong in about one topic."""
+    shape = {"affinity": _FIRST_AFFINITY, "strong_share": 1 / (design.n_topics + 2), "strong_mean": _OWN_AFFINITY}
+    shape = {name: value for name, value in shape.items() if name in design.priors.learned}
+    return Layout(replace(design, priors=replace(design.priors, **shape).fixed()))
+
+
 class Starts:
     """The best guess first, then guesses with more chance in them."""
 
@@ -87,7 +95,7 @@ class Starts:
             # One topic stays quiet, for the years when nothing happens, unless the data show a cluster for each.
             n_clusters = n_topics if gaps[n_topics - 1] > _CLEAR_GAP * gaps[n_topics - 2] else n_topics - 1
             member = np.eye(n_topics)[cluster(vectors[:, :n_clusters], None if first else self.rng)]
-            values["affinity"][:] = _OWN_AFFINITY * (member - 1 / n_topics) + self.rng.normal(
+            values["affinity"][:] = _OWN_AFFINITY * member + self.rng.normal(
                 0, _FIRST_NOISE if first else _LATER_NOISE, member.shape
             )
             values["topic_level"][:] = -np.log(np.exp(values["affinity"]).mean())
@@ -108,4 +116,6 @@ def continued_start(model: TopicModel, earlier: Fitted) -> tuple[Layout, Floats]
             )
     scales = {name: getattr(before.priors, name) for name in design.priors.learned}
     layout = Layout(replace(design, priors=replace(design.priors, **scales)))
-    return layout, layout.standardise(earlier.layout.values(earlier.draws.centre))
+    return layout, layout.standardise(
+        layout.values(np.zeros(layout.size)) | earlier.layout.values(earlier.draws.centre)
+    )

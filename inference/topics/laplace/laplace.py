@@ -62,7 +62,7 @@ def block_sums(fit: Fitted) -> xr.Dataset:
 
 
 def block_root(fit: Fitted, information: xr.Dataset) -> BlockRoot:
-    return BlockRoot(fit.layout, fit.topic_cases().T[:, None] * _age_shares(fit), information)
+    return BlockRoot(fit.layout, fit.shared_cases.T[:, None] * _age_shares(fit), information)
 
 
 def shift_of(fit: Fitted, root: Root) -> Floats:

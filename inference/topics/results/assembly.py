@@ -15,13 +15,11 @@ from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import labelled
 from dxtopics.models.topics.age_and_sex import baseline_hazards
 from dxtopics.models.topics.compiled.sums import Counts
+from dxtopics.models.topics.design import FEWEST_PEOPLE
 from dxtopics.models.topics.hazards import logit_hazards, sex_contrasts
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.at_risk import SEX_LEVELS
-
-# A mean over fewer people than this says too much about each of them to be saved.
-FEWEST_PEOPLE = 5
 
 
 def _aligned_draws(model: TopicModel, draws: Floats, labels_of: Floats | None) -> Iterator[tuple[Floats, Counts]]:
@@ -98,7 +96,7 @@ def assemble(
     aggregates = {
         "cases": ("disease", model.crude.cases),
         "weighted_cases": ("disease", model.crude.weighted_cases),
-        "people": ("age", model.crude.observed),
+        "people": ("age", model.crude.observed * (model.crude.observed >= FEWEST_PEOPLE)),
         "person_time": ("topic", time[1].sum(0) / time[1].sum()),
         "theta": (("age", "topic"), theta),
         "expected_u": (("age", "topic"), expected_u),

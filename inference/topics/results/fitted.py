@@ -15,6 +15,7 @@ from dxtopics.inference.topics.results.intervals import labelled
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.conforming import conform
 
 
 class Fitted:
@@ -42,17 +43,38 @@ class Fitted:
         self, values: Floats, dims: tuple[str, ...], name: str, interval: float | None, **coords: ArrayLike
     ) -> xr.DataArray:
         attrs = {} if interval is None else {"interval": interval, "interval_method": self.draws.source}
-        return labelled(values, dims, {**self.design.coords, "sex": SEXES, **coords}, name, **attrs)
+        return self.annotate(labelled(values, dims, {**self.design.coords, "sex": SEXES, **coords}, name, **attrs))
+
+    def annotate(self, array: xr.DataArray) -> xr.DataArray:
+        if "topic" in array.dims:
+            array = array.assign_coords(topic_name=("topic", np.array(self.topic_names)[array["topic"]]))
+        return with_labels(array, self.design)
+
+    @property
+    def topic_names(self) -> list[str]:
+        """Each topic's name from `with_names`, or "topic 0" and so on."""
+        given = self.idata["aggregates"].get("name")
+        names = [""] * self.design.n_topics if given is None else given.to_numpy().tolist()
+        return [name or f"topic {topic}" for topic, name in enumerate(names)]
 
     def training_cohort(self, cohort: Cohort | None = None) -> Cohort:
         if cohort is None and self.model is None:
             raise DxtopicsError("A saved fit holds no people. Pass them as cohort=.")
-        return self.model.cohort if cohort is None and self.model else checked(cohort)
+        return self.model.cohort if cohort is None and self.model else conform(cohort, self.design)
 
-    def topic_cases(self) -> Floats:
-        """(topic, disease): the training people's first diagnoses, weighted, as the topics share them."""
+    @property
+    def shared_cases(self) -> Floats:
         loadings = self.idata["posterior"]["loadings"].mean(("chain", "draw"))
         return np.asarray((loadings * self.idata["aggregates"]["weighted_cases"]).to_numpy())
+
+
+def with_labels(array: xr.DataArray, design: Design) -> xr.DataArray:
+    """Give each disease its `label` and `group` as coordinates. An endpoint is its own label, and has no group."""
+    if "disease" not in array.indexes:
+        return array
+    known = dict(zip(design.codes, zip(design.labels, design.groups, strict=True), strict=True))
+    rows = np.array([known.get(code, (code, "")) for code in array.indexes["disease"]]).reshape(-1, 2)
+    return array.assign_coords(label=("disease", rows[:, 0]), group=("disease", rows[:, 1]))
 
 
 def checked(cohort: object) -> Cohort:

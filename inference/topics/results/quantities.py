@@ -58,8 +58,3 @@ def excess_cases(cases: Floats) -> Floats:
     """(topic, disease): cases × the log of their ratio to what topics that all looked alike would give."""
     alike = np.outer(cases.sum(1), cases.sum(0)) / max(cases.sum(), 1e-300)
     return np.asarray(cases * (np.log((cases + 1e-300) / (alike + 1e-300)) + 1e-9))
-
-
-def leading_diseases(cases: Floats) -> Ints:
-    """(topic, rank): each topic's diseases, those first that it gives both many cases and more than their share."""
-    return np.argsort(-excess_cases(cases), axis=1, kind="stable")

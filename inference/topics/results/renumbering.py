@@ -15,7 +15,7 @@ def aligned_to[F: Fitted](fit: F, other: Fitted) -> F:
     common, mine, theirs = np.intersect1d(fit.design.diseases, other.design.diseases, return_indices=True)
     if not len(common):
         raise DxtopicsError("The two fits have no disease in common, so their topics cannot be matched.")
-    order = best_order(other.topic_cases()[:, theirs], fit.topic_cases()[:, mine])
+    order = best_order(other.shared_cases[:, theirs], fit.shared_cases[:, mine])
 
     def renumbered(group: xr.Dataset) -> xr.Dataset:
         return group.isel(topic=order).assign_coords(topic=np.sort(order)) if "topic" in group.dims else group

@@ -4,11 +4,12 @@ import io
 import json
 import os
 from collections.abc import Container, Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 
 import numpy as np
 import xarray as xr
 
+from dxtopics.cohort import Coding
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import note_input, real, replaced_atomically
 from dxtopics.inference.topics.results.upgrades import UPGRADES, Settings
@@ -69,9 +70,12 @@ def _require(path: str | os.PathLike[str], node: Container[str], names: Iterable
 
 
 def _describe(design: Design) -> xr.Dataset:
-    settings = {name: value for name, value in asdict(design).items() if name not in _ARRAYS}
+    settings = asdict(replace(design, coding=None))
+    settings = {name: value for name, value in settings.items() if name not in _ARRAYS}
+    # A map of codes can be megabytes long, which is too much for an attribute.
+    coding = {} if design.coding is None else {"coding": ((), design.coding.to_json())}
     return xr.Dataset(
-        {name: (dims, getattr(design, name)) for name, dims in _ARRAYS.items()},
+        {name: (dims, getattr(design, name)) for name, dims in _ARRAYS.items()} | coding,
         coords={dim: design.coords[dim] for dim in ("disease", "age")},
         attrs={"settings": json.dumps(settings, default=np.generic.item)},
     )
@@ -80,6 +84,7 @@ def _describe(design: Design) -> xr.Dataset:
 def _restore(settings: Settings, saved: xr.Dataset) -> Design:
     settings |= {name: np.ascontiguousarray(saved[name]) for name in _ARRAYS}
     settings |= {"grid": AgeGrid(**settings["grid"]), "priors": Priors(**settings["priors"])}
+    settings["coding"] = Coding.from_json(saved["coding"].item()) if "coding" in saved else None
     for name in ("strata", "covariates"):
         settings[name] = [Column(**column | {"levels": tuple(column["levels"])}) for column in settings[name]]
     values = (settings[field.name] for field in fields(Design))

@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
@@ -82,10 +81,11 @@ def activation(fit: Fitted, cohort: Cohort | None = None, interval: float | None
 def population_activation(fit: Fitted, cohort: Cohort | None = None, interval: float | None = None) -> xr.Dataset:
     """The weighted means of `theta` and `expected_u` over the people observed at each age: (age, topic).
 
-    Without a cohort these are the training people's, NaN at ages that fewer than five of them reached.
+    Without a cohort these are the training people's, NaN at ages that fewer than ten of them reached.
     """
     if cohort is None and interval is None:
-        return fit.idata["aggregates"].to_dataset()[["theta", "expected_u"]]
+        kept = fit.idata["aggregates"]
+        return _pair(fit, kept["theta"].to_numpy(), kept["expected_u"].to_numpy(), ("age", "topic"), None)
     shards = local_shards(fit.training_cohort(cohort), fit.design)
 
     def means(tables: Tables) -> Floats:
@@ -112,25 +112,3 @@ def log_likelihood(fit: Fitted, cohort: Cohort | None = None) -> xr.DataArray:
         total = np.logaddexp(total, person_log_likelihood(shards, fit.design, fit.layout.tables(z)))
     persons = cohort.people["person"].to_numpy(object)
     return fit.label(total - np.log(len(draws)), ("person",), "log_likelihood", None, person=persons)
-
-
-def topics(fit: Fitted, diseases: int = 3) -> pd.DataFrame:
-    """Each topic's share of all diagnoses, its share of person-time, and its leading diseases."""
-    aggregates = fit.idata["aggregates"]
-    cases = fit.topic_cases()
-    names = [[fit.design.labels[d] for d in row[:diseases]] for row in quantities.leading_diseases(cases)]
-    table = {
-        "diagnoses": cases.sum(1) / max(cases.sum(), 1e-300),
-        "person_time": aggregates["person_time"].to_numpy(),
-        "leading_diseases": [", ".join(row) for row in names],
-    }
-    return pd.DataFrame(table).rename_axis("topic")
-
-
-def assignments(fit: Fitted) -> pd.Series:
-    """Each disease's own topic: the one whose loading most exceeds that topic's share of all diagnoses.
-
-    The largest loading alone can mislead, because a background topic takes a fair share of everything.
-    """
-    topics = quantities.excess_cases(fit.topic_cases()).argmax(0)
-    return pd.Series(topics, pd.Index(fit.design.diseases, name="disease"), name="topic")

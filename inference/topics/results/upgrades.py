@@ -5,6 +5,9 @@ from typing import Any
 
 import xarray as xr
 
+from dxtopics.cohort import hierarchy
+from dxtopics.models.topics.priors import STRONG
+
 # A design as it is saved in JSON.
 type Settings = dict[str, Any]
 
@@ -15,6 +18,11 @@ def _from_version_1(settings: Settings, tree: xr.DataTree) -> None:
         *("age_trend", "disease_age", "stratum_effect", "topic_level", "affinity", "topic_age"),
         *("baseline", "baseline_age", "covariate_effect", "carryover", "evidence_weight", "decay"),
     ]
+    # ψ was one normal.
+    settings["priors"] |= STRONG
+    codes = [*settings["diseases"], *settings["history_only"]]
+    settings["groups"] = [(*hierarchy(code), "")[0] for code in codes]
+    settings |= {"codes_seen": len(codes) + int(tree.attrs["codes_left_out"]), "only_sex": "", "censoring": []}
 
 
 UPGRADES: dict[int, Callable[[Settings, xr.DataTree], None]] = {1: _from_version_1}

@@ -5,43 +5,18 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy.optimize import linear_sum_assignment
-from scipy.special import expit
 
 from dxtopics.arrays import Floats, Ints
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import PathName
+from dxtopics.inference.topics.results.descriptions import followed, standardised_ratios, topics
 from dxtopics.inference.topics.results.fitted import Fitted
-from dxtopics.inference.topics.results.quantities import leading_diseases
-from dxtopics.inference.topics.results.summaries import loadings, topics
+from dxtopics.inference.topics.results.quantities import excess_cases
+from dxtopics.inference.topics.results.summaries import loadings
 from dxtopics.inference.topics.studies.published import read_loadings
-from dxtopics.models.topics.compiled.tables import Tables
-from dxtopics.models.topics.hazards import logit_hazards
 
 _FEWEST_SHARED, _LEADING = 3, 3
-
-
-def hazard_ratios(fit: Fitted, interval: float | None = None) -> xr.DataArray:
-    """(topic, disease): a disease's hazard while a topic is active, over its hazard in the whole population.
-
-    Both hazards are standardised to the ages at which the training people were followed.
-    """
-    ratios = fit.draws.estimate(partial(_standardised_ratios, fit, _followed(fit)), interval)
-    return fit.label(ratios, ("topic", "disease"), "hazard_ratio", interval)
-
-
-def _followed(fit: Fitted) -> Floats:
-    """(age,): how many training people were followed in each bin, or 0 where they were too few to keep their mean Θ."""
-    aggregates = fit.idata["aggregates"]
-    if not (followed := (aggregates["people"] * aggregates["theta"].notnull().all("topic")).to_numpy()).any():
-        raise DxtopicsError("The fit has too few people at every age for hazard ratios.")
-    return np.asarray(followed, dtype=float)
-
-
-def _standardised_ratios(fit: Fitted, weights: Floats, tables: Tables) -> Floats:
-    hazards, theta = expit(logit_hazards(fit.design, tables)), fit.idata["aggregates"]["theta"].fillna(0).to_numpy()
-    return np.asarray((weights @ hazards).T / np.einsum("t,dtk,tk->d", weights, hazards, theta))
 
 
 def match_topics(fit: Fitted, other: Fitted | pd.DataFrame | PathName, min_similarity: float = 0.5) -> pd.DataFrame:
@@ -93,7 +68,7 @@ def similarities(fit: Fitted, other: Fitted) -> Floats:
     """(topic, other topic): the correlation of hazard ratios, over the diseases and ages that two fits share."""
     cases = _shared_cases(fit, _cases(other))
     ours, theirs = (
-        each.draws.estimate(partial(_standardised_ratios, each, weights))[:, _positions(each, cases)]
+        each.draws.estimate(partial(standardised_ratios, each, weights))[:, _positions(each, cases)]
         for each, weights in zip((fit, other), _shared_ages(fit, other), strict=True)
     )
     # Logarithms would give as much say to the diseases that a topic does not produce, whose hazards are mostly noise.
@@ -107,7 +82,7 @@ def _against_table(fit: Fitted, table: pd.DataFrame) -> tuple[Floats, int, pd.Se
     theirs, at = table.loc[cases.index].to_numpy().T, _positions(fit, cases)
     theirs = theirs / theirs.sum(0)
     similarity = _correlation(loadings(fit).to_numpy()[:, at], theirs, np.sqrt(cases.to_numpy(float)))
-    leading = at[leading_diseases(theirs * cases.to_numpy())[:, :_LEADING]]
+    leading = at[np.argsort(-excess_cases(theirs * cases.to_numpy()), kind="stable")[:, :_LEADING]]
     names = [", ".join(fit.design.labels[d] for d in row) for row in leading]
     return similarity, len(cases), pd.Series(names, table.columns)
 
@@ -137,7 +112,7 @@ def _shared_ages(*fits: Fitted) -> list[Floats]:
     grids = [fit.design.grid for fit in fits]
     edges = np.unique(np.concatenate([[*grid.ages, grid.end] for grid in grids]))
     bins = [np.floor(grid.position((edges[:-1] + edges[1:]) / 2)).clip(-1, grid.count).astype(int) for grid in grids]
-    densities = [np.append(_followed(fit) / _followed(fit).sum() / fit.design.grid.width, 0) for fit in fits]
+    densities = [np.append(followed(fit) / followed(fit).sum() / fit.design.grid.width, 0) for fit in fits]
     overlap = np.min([density[at] for density, at in zip(densities, bins, strict=True)], axis=0) * np.diff(edges)
     if not overlap.any():
         raise DxtopicsError("The two fits have no ages in common, so their hazards cannot be compared.")

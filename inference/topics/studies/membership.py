@@ -16,7 +16,7 @@ def member_weights(fit: Fitted) -> Floats:
     Every topic takes a small share of every disease. Summed over hundreds of diseases, those shares would outweigh a
     topic's own, so they are set to exactly 0.
     """
-    cases = fit.topic_cases()
+    cases = fit.shared_cases
     if len(cases) == 1:
         weights = np.ones_like(cases)
     else:

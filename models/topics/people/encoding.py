@@ -7,6 +7,7 @@ from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.cohort import Cohort
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people.at_risk import SEX_LEVELS, eligible_codes, sex_numbers
+from dxtopics.models.topics.people.conforming import check_match
 from dxtopics.models.topics.people.shard import Shard, run_starts
 
 
@@ -15,6 +16,7 @@ def encode(cohort: Cohort, design: Design, mean_weight: float | None = None) -> 
 
     By default that is the cohort's own mean weight.
     """
+    check_match(cohort, design)
     people, grid = cohort.people, design.grid
     entry = grid.position(people["entry_age"]).clip(0, grid.count)
     last_seen = grid.position(people["exit_age"])
@@ -26,8 +28,7 @@ def encode(cohort: Cohort, design: Design, mean_weight: float | None = None) -> 
             recruited = grid.position(people["recruitment_age"])
             mortal = np.where(recruited > entry, recruited, 0.0)
         dies = people["died"].to_numpy(bool) & (last_seen > np.maximum(entry, mortal)) & (last_seen <= grid.count)
-        censored = grid.position(people["censor_age"]) if "censor_age" in people else np.inf
-        exit_ = np.where(dies, np.maximum(np.fmin(np.ceil(exit_), censored), exit_), exit_)
+        exit_[dies] = _end_of_last_bin(people[dies], design)
 
     group, contrasts, possible = _groups(cohort, design)
     order = np.argsort(group, kind="stable")
@@ -54,6 +55,23 @@ def encode(cohort: Cohort, design: Design, mean_weight: float | None = None) -> 
         onset=onset[by_person],
         active=active[by_person],
     )
+
+
+def _end_of_last_bin(dead: pd.DataFrame, design: Design) -> Floats:
+    """Where the bin of each death would have ended without it: at the bin's end, or when follow-up would have.
+
+    If `censor_age` does not say when, that is its mean over the design's times to censoring that are long enough.
+    """
+    grid = design.grid
+    died = grid.position(dead["exit_age"])
+    ends = np.ceil(died)
+    if design.censoring:
+        censored = grid.position(dead["entry_age"].to_numpy()[:, None] + np.array(design.censoring))
+        possible = censored >= np.minimum(died, censored[:, -1])[:, None]
+        ends -= np.average((ends[:, None] - censored).clip(0), 1, possible)
+    if "censor_age" in dead:
+        ends = np.where(dead["censor_age"].isna(), ends, np.minimum(np.ceil(died), grid.position(dead["censor_age"])))
+    return np.asarray(np.maximum(ends, died))
 
 
 def _groups(cohort: Cohort, design: Design) -> tuple[Ints, Floats, Flags]:

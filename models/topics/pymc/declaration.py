@@ -18,13 +18,13 @@ from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.histories import replicate
 from dxtopics.models.topics.parameters import DIMS, Layout, make_tables
 from dxtopics.models.topics.people.encoding import encode
-from dxtopics.models.topics.priors import TERMS, Priors
+from dxtopics.models.topics.priors import STRONG, TERMS, Priors
 from dxtopics.models.topics.pymc import ops
 
 type Declare = Callable[..., Any]
 
 MAX_CELLS = 100_000_000
-HYPERPARAMETERS = tuple(field.name for field in fields(Priors))
+HYPERPARAMETERS = tuple(field.name for field in fields(Priors) if field.name not in STRONG)
 
 
 def declare(
@@ -42,13 +42,21 @@ def declare(
             elif name in priors:
                 values[name] = _replaced(model, name, priors[name], layout.shapes[name])
             else:
-                z = pm.Normal(f"{name}_z", dims=dims)
+                z = _standardised(layout, name)
                 if (lengthscale := TERMS[name].lengthscale) in random:
                     z = _at_lengthscale(design, name, z, random[lengthscale])
                 mean, scale = random.get(f"{name}_mean", layout.means[name]), random.get(name, layout.scales[name])
                 values[name] = pm.Deterministic(name, mean + scale * z, dims=dims)
         _histories("histories", cohort, design, make_tables(design, values))
     return model
+
+
+def _standardised(layout: Layout, name: str) -> Any:
+    """A term's z: standard normals, except that a few of ψ's are strong."""
+    share, mean, sd = layout.mixture
+    if name != "affinity" or not share:
+        return pm.Normal(f"{name}_z", dims=DIMS[name])
+    return pm.NormalMixture(f"{name}_z", w=[1 - share, share], mu=[0, mean], sigma=[1, sd], dims=DIMS[name])
 
 
 def check_request(

@@ -40,11 +40,11 @@ def test_bad_options_name_their_cause(options, message):
 
 def test_bad_people_name_their_cause():
     cohort = awkward_cohort(0)
-    gaps = cohort.people["bmi"].where(cohort.people.index > 2)
+    gaps = cohort.people["bmi"].where(cohort.people.index > 2, np.inf)
     for bad, options, message in [
         (cohort.take([]), {}, "empty"),
         (cohort.people, {}, "needs a cohort from read_cohort, not a DataFrame"),
-        (changed(cohort, bmi=gaps), {"covariates": "bmi"}, "'bmi' is missing or infinite for 3 of 25 people"),
+        (changed(cohort, bmi=gaps), {"covariates": "bmi"}, "'bmi' is infinite for 3 of 40 people"),
         (changed(cohort, bmi=27.1), {"covariates": "bmi"}, "the same for everyone"),
         (changed(cohort, exit_age=cohort.people["entry_age"]), {}, "Nobody in the cohort has any follow-up"),
     ]:
@@ -98,7 +98,7 @@ def test_new_people_get_the_frozen_scaling_and_levels():
     np.testing.assert_allclose(fit.log_likelihood(cohort.take([3, 1])), fit.log_likelihood()[[3, 1]])
     with pytest.raises(dx.DxtopicsError, match="holds 'east', but the model was built with"):
         fit.log_likelihood(changed(cohort, site="east"))
-    with pytest.warns(dx.DxtopicsWarning, match="person-years of 25 people lie outside the model's ages"):
+    with pytest.warns(dx.DxtopicsWarning, match="person-years of 40 people lie outside the model's ages"):
         assert np.isfinite(fit.log_likelihood(changed(cohort, exit_age=90.0))).all()
 
 

@@ -14,7 +14,8 @@ import dxtopics as dx
 from dxtopics.inference.topics.em import ascent
 from dxtopics.inference.topics.em import search as em
 from dxtopics.inference.topics.em.ascent import Ascent, remaining_gain
-from dxtopics.inference.topics.em.curvature import Curvature, _invert_blocks
+from dxtopics.inference.topics.em.curvature import Curvature
+from dxtopics.inference.topics.em.disease_blocks import _invert_blocks
 from dxtopics.inference.topics.em.steps import e_step, m_step
 from dxtopics.models.topics.hazards import logit_hazards
 from dxtopics.models.topics.histories import replicate
@@ -60,7 +61,7 @@ def test_with_a_flat_prior_and_one_bin_the_m_step_rests_at_cases_over_people_at_
     z = np.zeros(layout.size)
     for _ in range(500):
         point = e_step(model.shards, layout, z)
-        z = z + 0.2 * m_step(point, Curvature(layout, point.counts))
+        z = z + 0.2 * m_step(point, Curvature(layout, z, point.counts))
     logit = logit_hazards(model.design, layout.tables(z)).item()
     assert 1 / (1 + np.exp(-logit)) == pytest.approx(30 / 180, rel=1e-5)
 
@@ -68,11 +69,11 @@ def test_with_a_flat_prior_and_one_bin_the_m_step_rests_at_cases_over_people_at_
 def test_the_curvature_is_symmetric_and_positive():
     model, z = awkward_model(1)
     layout = Layout(model.design)
-    curvature = Curvature(layout, e_step(model.shards, layout, z).counts)
+    curvature = Curvature(layout, z, e_step(model.shards, layout, z).counts)
     inverse = np.array([curvature.solve(row) for row in np.eye(len(z))])
     np.testing.assert_allclose(inverse, inverse.T, atol=1e-12)
     assert np.linalg.eigvalsh(inverse).min() > 0
-    np.testing.assert_allclose(curvature.variances()["topic_age"], layout.split(np.diag(inverse))["topic_age"])
+    np.testing.assert_allclose(1 - curvature.determined()["topic_age"], layout.split(np.diag(inverse))["topic_age"])
 
 
 def test_swept_blocks_equal_lapack():
@@ -224,7 +225,7 @@ def test_the_data_set_the_scales_unless_the_user_does(model, fit):
     values = fit.layout.values(fit.draws.centre)
     values["topic_age"] = np.random.default_rng(0).normal(0, 0.8, values["topic_age"].shape)
     varied = replicate(model.cohort, fit.design, make_tables(fit.design, values), np.random.default_rng(0))
-    assert 2 * fit.design.priors.topic_age < dx.fit(dx.TopicModel(varied, 3), restarts=0).design.priors.topic_age < 1
+    assert dx.fit(dx.TopicModel(varied, 3), restarts=0).design.priors.topic_age == pytest.approx(0.8, rel=0.3)
     chosen = dx.fit(dx.TopicModel(varied, 3, priors=dx.Priors(topic_age=0.1)), restarts=0).design.priors
     assert chosen.topic_age == 0.1 and chosen.affinity != dx.Priors().fixed().affinity
 

@@ -49,7 +49,11 @@ def test_hazards_follow_the_formula_and_are_zero_for_the_other_sex(awkward):
     assert hazards.dims == ("topic", "disease", "age", "sex")
     assert hazards.sel(disease="D0", sex="male").max() == 0 < hazards.sel(disease="D0", sex="female").min()
     k, d, t = 1, 3, 4
-    logit = design.base[d] + design.age_basis[t] @ (value["age_trend"] + value["disease_age"][d])
+    logit = (
+        design.base[d]
+        + value["disease_level"][d]
+        + design.age_basis[t] @ (value["age_trend"] + value["disease_age"][d])
+    )
     logit += value["stratum_effect"][0, d] / 2 + value["topic_level"][k] + value["affinity"][d, k]
     logit += design.topic_basis[t] @ value["topic_age"][d, :, k]
     assert hazards.sel(sex="male")[k, d, t] == pytest.approx(expit(logit))
@@ -68,7 +72,7 @@ def test_loadings_are_shares_of_cases(planted, fit):
 
 def test_summaries_name_each_topic_by_one_cluster_and_escape_markup(planted, fit):
     for names in fit.topics()["leading_diseases"]:
-        assert planted[2][names.split(", ")].nunique() == 1 and names in repr(fit)
+        assert planted[2][names.split("; ")].nunique() == 1 and names in repr(fit)
     cohort = awkward_model(0)[0].cohort
     cohort.codes["label"] = "<script>"
     page = dx.fit(dx.TopicModel(cohort, 1, min_cases=1))._repr_html_()
@@ -133,6 +137,6 @@ def test_a_failed_save_leaves_the_old_file(fit, tmp_path, monkeypatch):
         raise OSError("disk full")
 
     monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
-    with pytest.raises(OSError, match="disk full"):
+    with pytest.raises(dx.DxtopicsError, match="disk full"):
         fit.save(path)
     assert path.read_text() == "earlier work" and list(tmp_path.iterdir()) == [path]
