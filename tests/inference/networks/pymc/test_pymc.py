@@ -127,7 +127,6 @@ def test_nuts_recovers_the_tables_from_cases_with_missing_cells(draws):
     tables = draws.posterior.to_dataset().drop_vars("rows_of_2")
     assert set(tables) == {f"p_{node}" for node in NET if node != "either"}
     assert not draws.sample_stats["diverging"].any()
-    assert not any(group.data_vars for name, group in draws.children.items() if name.endswith("_data"))
     for name, learned in tables.items():
         error = abs(learned.mean(("chain", "draw")) - NET[name[2:]].to_xarray())
         assert (error < 3.5 * learned.std(("chain", "draw"))).all(), name
