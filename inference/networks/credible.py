@@ -9,7 +9,8 @@ import xarray as xr
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.networks.network import Network, variable_name
+from dxtopics.models.networks.draws import learned_tables
+from dxtopics.models.networks.network import Network
 from dxtopics.models.networks.table import Table, table_of
 
 type Answer = float | Table | Mapping[str, float] | Mapping[str, Table]
@@ -17,27 +18,15 @@ type Answer = float | Table | Mapping[str, float] | Mapping[str, Table]
 
 def networks_of(network: Network, draws: xr.DataTree | xr.Dataset) -> Iterator[Network]:
     """Yield `network` with each draw's learned tables in place of its own."""
-    posterior = draws["posterior"] if isinstance(draws, xr.DataTree) and "posterior" in draws.children else draws
-    found = posterior.data_vars if isinstance(posterior, xr.DataTree | xr.Dataset) else {}
-    learned: dict[str, Floats] = {}
-    for node, table in network.tables.items():
-        if (name := f"p_{variable_name(node)}") not in found:
-            continue
-        array, dims = found[name], [variable_name(axis) for axis in table.axes]
-        if set(array.dims) != {"chain", "draw", *dims} or any(
-            tuple(array[dim].values) != states for dim, states in zip(dims, table.states.values(), strict=True)
-        ):
-            raise DxtopicsError(f"The draws of {name} do not have this network's parents and states for {node!r}.")
-        learned[node] = array.transpose("chain", "draw", *dims).values.reshape(-1, *table.values.shape)
-    if not learned:
-        raise DxtopicsError(
-            "`draws` holds no learned table. Pass what pm.sample returns for network.to_pymc(cases=...)."
+    tables = {node: table for node, table in network.tables.items() if node not in network._intervened}
+    learned = learned_tables(tables.values(), draws)
+    if not learned and not network._intervened:
+        raise DxtopicsError("`draws` holds no learned table of this network. Were they drawn for another?")
+    for draw in zip(*learned.values(), strict=True) if learned else [()]:
+        drawn = zip(learned, draw, strict=True)
+        yield network._with_tables(
+            {node: table_of(tables[node].states, row, tables[node].given) for node, row in drawn}
         )
-    for draw in zip(*learned.values(), strict=True):
-        tables = network.tables
-        for node, values in zip(learned, draw, strict=True):
-            tables[node] = table_of(tables[node].states, values, tables[node].given)
-        yield Network(tables.values())
 
 
 def summarise(answers: Iterable[Answer], interval: float) -> pd.DataFrame:

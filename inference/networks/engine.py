@@ -166,6 +166,29 @@ class Engine(ABC):
         log_probability = min(log_joint - self._log_probability, 0.0)
         return Explanation(states, math.exp(log_probability), log_probability)
 
+    def most_informative(self, target: str, among: Nodes | None = None) -> pd.DataFrame:
+        """Rank the unobserved nodes by how much observing each is expected to tell about `target`, given the evidence.
+
+        Args:
+            target: The node in question.
+            among: The nodes that could be observed. By default, all others without hard evidence.
+
+        Returns:
+            By node, best first: `bits`, its mutual information with the target, and `share`, the part of the target's
+            entropy that this is.
+        """
+        from dxtopics.inference.networks.information import information_table
+
+        (target,) = self._nodes([target])
+        if target in self._evidence.hard:
+            raise DxtopicsError(f"{target!r} is observed, so nothing can tell more about it. Retract it first.")
+        names = self.network if among is None else self._nodes(among)
+        others = [node for node in names if node != target and node not in self._evidence.hard]
+        chances = self._marginals([target])[target].values
+        states = np.flatnonzero(chances).tolist()
+        given = [self._attempt(self._evidence.updated(Evidence({target: state}, {}))) for state in states]
+        return information_table(chances[states], [seen._marginals(others) if others else {} for seen in given])
+
     def simulate(self, cases: int, seed: int | np.random.Generator | None = 0) -> pd.DataFrame:
         """Draw independent cases given the evidence, exactly: one row a case, and one categorical column a node."""
         import pandas as pd

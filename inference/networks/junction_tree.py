@@ -102,7 +102,7 @@ class JunctionTree(Engine):
     def _predict(self, cases: Codes, soft: Evidence, targets: list[str]) -> tuple[Floats, Flags]:
         compiled = self._compiled
         factors, _ = compiled.factors_with(soft)
-        columns, numbers = np.argsort(compiled.numbers(self.network)), compiled.numbers(targets)
+        columns, numbers = compiled.columns, compiled.numbers(targets)
 
         def answer(chunk: Codes, max_entries: float = self._max_entries) -> tuple[Floats, Flags]:
             return compiled.marginals(factors, chunk[:, columns].astype(np.int64, order="C"), numbers, max_entries)

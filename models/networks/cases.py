@@ -1,7 +1,9 @@
 """Tables of cases: one row a case, one column a node, and empty cells for what is unknown."""
 
+import hashlib
 import os
 import warnings
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +16,15 @@ from pandas.api.extensions import ExtensionArray
 from dxtopics.arrays import Flags, Ints
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.models.networks.evidence import Evidence
-from dxtopics.models.networks.names import listing, match, nearest, unknown
-from dxtopics.models.networks.table import States
+from dxtopics.models.networks.names import as_number, fold, listing, match, nearest, unknown
+from dxtopics.models.networks.table import States, checked_states
 
 type Cases = pd.DataFrame | str | os.PathLike[str]
 type Codes = NDArray[np.int32]
 
 MISSING = -1
+# A column with more values than this is an identifier or a measurement, as is one whose values are all different.
+_MOST_STATES, _FEWEST_IDENTIFIERS = 100, 10
 # These mark a missing cell, unless the node has a state of that name.
 _MISSING_TEXTS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "?", "*", "."}
 
@@ -33,14 +37,16 @@ class CodedCases(NamedTuple):
     labels: pd.Index
 
 
-def load_cases(states: States, cases: Cases, encoding: str = "utf-8", sheet: str | None = None) -> pd.DataFrame:
+def load_cases(nodes: Iterable[str], cases: Cases, encoding: str = "utf-8", sheet: str | None = None) -> pd.DataFrame:
     """Return `cases` as a DataFrame. A file is read as text, indexed by its line numbers, without its empty lines."""
     if isinstance(cases, pd.DataFrame):
         return cases
+    if not isinstance(cases, str | os.PathLike):
+        raise DxtopicsError(f"Cases are a DataFrame or the path of a table file, not {type(cases).__name__}.")
     from dxtopics.cohort.options import Options, header_key
     from dxtopics.cohort.tables.sources import open_table
 
-    table = open_table(cases, "cases", {header_key(node) for node in states}, Options(encoding=encoding, sheet=sheet))
+    table = open_table(cases, "cases", {header_key(node) for node in nodes}, Options(encoding=encoding, sheet=sheet))
     columns = {str(position): position for position in range(len(table.header))}
     parts = [pd.DataFrame(columns=list(columns), dtype=str)]
     for rows in table.batches(columns):
@@ -65,14 +71,68 @@ def code_cases(states: States, cases: Cases) -> CodedCases:
         positions = []
         for at, spelling in enumerate(spellings):
             state = None if spelling is None else match(spelling, states[node])
-            if state is None and spelling is not None and str(spelling).strip().casefold() not in _MISSING_TEXTS:
+            if state is None and not _is_missing(spelling):
                 row = _row_name(table.index, int(np.argmax(cells == at)))
                 raise DxtopicsError(f"In {row} of the cases: {unknown(spelling, states[node], 'state', node)}")
             positions.append(MISSING if state is None else states[node].index(state))
         codes[number[node]] = np.array(positions, np.int32).take(cells)
-    rows = np.ascontiguousarray(codes.T)
-    _, first, which = np.unique(rows.view(f"V{4 * len(number)}").ravel(), return_index=True, return_inverse=True)
-    return CodedCases(rows[first], which, table.index)
+    return CodedCases(*distinct_rows(codes.T), table.index)
+
+
+def _is_missing(cell: object) -> bool:
+    return cell is None or fold(cell) in _MISSING_TEXTS
+
+
+def distinct_rows(codes: Ints) -> tuple[Codes, Ints]:
+    """The distinct rows of `codes`, and which of them each row is."""
+    rows = np.ascontiguousarray(codes, np.int32)
+    _, first, which = np.unique(rows.view(f"V{4 * rows.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return rows[first], which
+
+
+def case_keys(states: States, cases: CodedCases) -> NDArray[np.uint64]:
+    """A hash of each case's recorded states. It does not depend on the order of the nodes or of their states."""
+    keys = np.zeros(len(cases.distinct), np.uint64)
+    for (node, names), column in zip(states.items(), cases.distinct.T, strict=True):
+        hashes = [int.from_bytes(hashlib.sha256(repr((node, name)).encode()).digest()[:8]) for name in names]
+        keys += np.array([*hashes, 0], np.uint64)[column]
+    return np.asarray(pd.util.hash_array(keys)[cases.which])
+
+
+def states_in(table: pd.DataFrame, declared: Mapping[str, Iterable[object]]) -> dict[str, tuple[str, ...]]:
+    """Take every column as a node, and find the states of those that are not `declared`."""
+    if not isinstance(declared, Mapping):
+        raise DxtopicsError("`states` maps nodes to their states, as in {'tub': ['yes', 'no']}.")
+    given = {node: checked_states(node, names) for node, names in declared.items()}
+    found = {}
+    for name, column in table.items():
+        node = match(name, given) or str(name).strip()
+        found[node] = given.get(node) or checked_states(node, _states_of(node, column))
+    return found | given
+
+
+def _states_of(node: str, column: pd.Series) -> list[str]:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return [_as_state(value) for value in column.cat.categories]
+    # Spellings that differ only in case, padding or number format are one state, under the commonest of them.
+    counts = {value: count for value, count in column.value_counts().items() if not _is_missing(value)}
+    spellings: dict[float | str, str] = {}
+    for value in counts:
+        number = as_number(value)
+        spellings.setdefault(fold(value) if number is None else number, _as_state(value))
+    if not spellings:
+        raise DxtopicsError(f"The column {node!r} is empty. Drop it, or give its states in `states`.")
+    if len(spellings) > _MOST_STATES or len(spellings) == sum(counts.values()) >= _FEWEST_IDENTIFIERS:
+        raise DxtopicsError(
+            f"The column {node!r} has {len(spellings):,} different values, like an identifier or a measurement. "
+            "Every column becomes a node, so drop it, cut it into bands, or give its states in `states`."
+        )
+    return [spellings[key] for key in sorted(spellings, key=lambda key: (isinstance(key, str), key))]
+
+
+def _as_state(value: object) -> str:
+    # pandas holds whole numbers as floats in a column that has gaps.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
 def _factorize(column: ExtensionArray) -> tuple[Ints, list[object]]:

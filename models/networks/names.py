@@ -21,11 +21,13 @@ def as_names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _fold(name: object) -> str:
+def fold(name: object) -> str:
+    """A name without its case and padding."""
     return " ".join(str(name).split()).casefold()
 
 
-def _as_number(name: object) -> float | None:
+def as_number(name: object) -> float | None:
+    """The number that a name spells, if any."""
     try:
         return float(str(name))
     except ValueError:
@@ -36,19 +38,19 @@ def match(name: object, known: Collection[str]) -> str | None:
     """Find the one known name that `name` spells, whatever its case, padding or number format."""
     if str(name) in known:
         return str(name)
-    folded = _fold(name)
-    found = [candidate for candidate in known if _fold(candidate) == folded]
+    folded = fold(name)
+    found = [candidate for candidate in known if fold(candidate) == folded]
     if not found and isinstance(name, bool | np.bool_):
-        found = [candidate for candidate in known if _fold(candidate) in (*_SPELLINGS[bool(name)], str(int(name)))]
-    if not found and (number := _as_number(name)) is not None:
-        found = [candidate for candidate in known if _as_number(candidate) == number]
+        found = [candidate for candidate in known if fold(candidate) in (*_SPELLINGS[bool(name)], str(int(name)))]
+    if not found and (number := as_number(name)) is not None:
+        found = [candidate for candidate in known if as_number(candidate) == number]
     return found[0] if len(found) == 1 else None
 
 
 def nearest(name: object, known: Iterable[str], cutoff: float = 0.5) -> str | None:
     """Find the known name that is most like `name`."""
-    by_fold = {_fold(candidate): candidate for candidate in known}
-    close = difflib.get_close_matches(_fold(name)[:200], by_fold, n=1, cutoff=cutoff)
+    by_fold = {fold(candidate): candidate for candidate in known}
+    close = difflib.get_close_matches(fold(name)[:200], by_fold, n=1, cutoff=cutoff)
     return by_fold[close[0]] if close else None
 
 

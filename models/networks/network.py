@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.networks.names import listing, resolve, unknown
+from dxtopics.models.networks.draws import drawn_tables
+from dxtopics.models.networks.evidence import parse_evidence
+from dxtopics.models.networks.names import listing, resolve, resolve_all, unknown
 from dxtopics.models.networks.table import Table, describe_cell, shared_states, table_of
 
 if TYPE_CHECKING:
     import networkx as nx
     import pymc as pm
+    import xarray as xr
 
     from dxtopics.models.networks.cases import Cases
 
@@ -52,6 +55,12 @@ class Network:
         states = shared_states(self._tables.values())
         self._states = {node: states[node] for node in self._tables}
         self._parents_first = _parents_first({node: table.given for node, table in self._tables.items()})
+        self._intervened: frozenset[str] = frozenset()  # nodes whose tables were set by `do`, and are never learned
+
+    @staticmethod
+    def from_draws(draws: xr.DataTree) -> Network:
+        """The network of posterior mean tables, from what `pm.sample` returned for `to_pymc(cases=...)`."""
+        return Network(drawn_tables(draws).means)
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -81,6 +90,40 @@ class Network:
         graph.add_edges_from((parent, node) for node, table in self._tables.items() for parent in table.given)
         return graph
 
+    def markov_blanket(self, node: str) -> tuple[str, ...]:
+        """The parents, children and children's other parents of `node`. Given those, no other node tells more of it."""
+        graph, node = self.graph(), resolve(node, self._tables, "node")
+        families = {member for child in (node, *graph.successors(node)) for member in self._tables[child].axes}
+        return tuple(other for other in self._tables if other in families and other != node)
+
+    def d_separated(
+        self, nodes: str | Iterable[str], others: str | Iterable[str], given: str | Iterable[str] = ()
+    ) -> bool:
+        """Whether the arrows alone make `nodes` independent of `others`, once the nodes `given` are known."""
+        import networkx as nx
+
+        groups = [resolve_all(group, self._tables, "node") for group in (nodes, others, given)]
+        resolve_all([node for group in groups for node in group], self._tables, "node")  # none may be in two groups
+        return bool(nx.is_d_separator(self.graph(), *map(set, groups)))
+
+    def do(self, interventions: Mapping[str, object]) -> Network:
+        """The network after an intervention: each named node loses its parents and is set from outside.
+
+        Args:
+            interventions: For each node, its state (`{"bronc": "yes"}`), or the shares in which its states are
+                assigned at random (`{"smoke": {"yes": 0.1, "no": 0.9}}`).
+        """
+        hard, soft = parse_evidence(self._states, interventions)
+        weights = {node: np.arange(len(self._states[node])) == state for node, state in hard.items()} | soft
+        changed = self._with_tables({node: Table({node: self._states[node]}, row) for node, row in weights.items()})
+        changed._intervened |= frozenset(weights)
+        return changed
+
+    def _with_tables(self, tables: Mapping[str, Table]) -> Network:
+        changed = Network({**self._tables, **tables}.values())
+        changed._intervened = self._intervened
+        return changed
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a BIF file, gzipped if `path` ends in `.gz`, which `read_network` reads back exactly."""
         from dxtopics.models.networks.saving import write_bif
@@ -97,16 +140,17 @@ class Network:
     ) -> pm.Model:
         """The network as a PyMC model, either for one case or for learning its tables from many.
 
-        Without `cases`, each node is a variable of its own name whose value is the position of its state. With `cases`,
-        each learned table `p_<node>` has a Dirichlet prior on every row, and missing cells are summed out exactly, so
-        that NUTS applies. Pass its draws to an engine's `credible` for any query with an interval.
+        Without `cases`, each node is a variable of its own name whose value is the position of its state; `pm.do` and
+        `pm.observe` take states by name too. With `cases`, each learned table `p_<node>` has a Dirichlet prior on every
+        row, and the observed variable `cases` has its missing cells summed out exactly, so that NUTS applies. Its draws
+        go to `Network.from_draws`, to `compare`, and to an engine's `credible` for any query with an interval.
 
         Args:
             evidence: Hard or soft evidence about the one case, as for an engine's `observe`.
             cases: A DataFrame or a table file with one row a case, one column a node, and empty cells where unknown.
                 Cells are taken to be missing at random.
-            learn: The nodes whose tables are learned; the others keep this network's numbers. By default all but the
-                logical nodes, which have parents and a table of only zeros and ones.
+            learn: The nodes whose tables are learned; the others keep this network's numbers. By default all but those
+                set by `do` and the logical nodes, which have parents and a table of only zeros and ones.
             prior_cases: How many cases each of this network's rows is worth. A row's prior is
                 Dirichlet(1 + prior_cases × row), which by default is flat.
         """
@@ -151,11 +195,6 @@ class Network:
 def is_deterministic(table: Table) -> bool:
     """Whether the parents fix the node's state."""
     return bool(np.all((table.values == 0) | (table.values == 1)))
-
-
-def variable_name(node: str) -> str:
-    """A node's name in PyMC, whose results have no room for a slash, and keep `chain` and `draw` for themselves."""
-    return f"{node}_" if node in ("chain", "draw") else node.replace("/", "_")
 
 
 def _node_of(table: Table) -> str:

@@ -60,7 +60,7 @@ def checked_states(axis: object, states: Iterable[object]) -> tuple[str, ...]:
 
 def describe_cell(states: Mapping[str, Sequence[str]], cell: Iterable[int | np.integer]) -> str:
     """Spell positions along the leading axes as `asia=yes, tub=no`."""
-    return ", ".join(f"{axis}={names[at]}" for (axis, names), at in zip(states.items(), cell, strict=False))
+    return ", ".join(f"{axis}={names[int(at)]}" for (axis, names), at in zip(states.items(), cell, strict=False))
 
 
 class Table:

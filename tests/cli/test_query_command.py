@@ -32,6 +32,24 @@ def test_each_kind_of_answer():
     assert len(json.loads(query(*seen, "--json"))["marginals"]) == 6
 
 
+def test_a_tiny_network_is_answered_without_compiling_and_a_larger_one_by_the_junction_tree(tmp_path):
+    script = "import sys; from dxtopics.cli import app; app(standalone_mode=False); print('numba' in sys.modules)"
+    command = [sys.executable, "-c", script, "query", "chest-clinic", "-t", "tub"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert lines == ["tub  yes 0.0104     no 0.9896", "False"]
+    dx.Network(dx.Table({f"n{at}": ["a", "b"]}, [1, 3]) for at in range(40)).save(path := tmp_path / "wide.bif")
+    assert query(path, "-t", "n0") == "n0  a 0.25       b 0.75\n"
+
+
+def test_interventions_and_informative_nodes():
+    found = json.loads(query("chest-clinic", "--do", "bronc=yes", "--json"))
+    assert found["do"] == {"bronc": "yes"}
+    assert found["marginals"]["smoke"]["yes"] == pytest.approx(0.5)
+    assert found["marginals"]["dysp"]["yes"] == pytest.approx(0.8 + 0.1 * 0.064828)
+    lines = query("chest-clinic", "-t", "lung", "--informative").splitlines()
+    assert [line.split()[0] for line in lines[:3]] == ["either", "xray", "smoke"]
+
+
 def test_a_state_may_hold_commas_and_equals_signs(tmp_path):
     dx.Network([dx.Table({"co2": ["<7,5", ">=7,5"]}, [1, 3])]).save(path := tmp_path / "gas.bif")
     assert query(path, "-e", "co2=>=7,5") == "P(evidence) = 0.75\n"
@@ -54,6 +72,8 @@ def test_cases_are_answered_beside_their_ids(tmp_path):
         ("-e asia=yes -e asia=no", "named twice"),
         ("-e asai=yes", "Did you mean 'asia'"),
         ("--soft xray=high,low", "number for each state"),
+        ("--do bronc=maybe", "Unknown state"),
+        ("--informative -t lung,tub", "one --target"),
         ("--joint", "--target"),
         ("--cases cases.csv", "go together"),
     ],

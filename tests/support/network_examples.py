@@ -44,6 +44,24 @@ def random_evidence(rng, network):
     return evidence
 
 
+def with_gaps(network, count, share, seed=0):
+    cases = dx.JunctionTree(network).simulate(count, seed)
+    return cases.mask(np.random.default_rng(seed + 1).random(cases.shape) < share)
+
+
+def case_scores(network, cases):
+    """Each case's log probability, by brute force."""
+    slow = dx.BruteForce(network)
+    return np.array([slow.observe(case.dropna()).log_probability for _, case in cases.iterrows()])
+
+
+def without_arrow(network, parent, child):
+    """The same network, but for a table that ignores one of its parents."""
+    table = network[child]
+    others = [axis for axis in table.given if axis != parent]
+    return dx.Network({**network.tables, child: table.marginal([*others, child]).normalise(others)}.values())
+
+
 def all_pairs(roots):
     """Every two roots share a child, so that all of them together make one clique."""
     names = [f"r{i}" for i in range(roots)]

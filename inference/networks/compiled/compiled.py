@@ -37,6 +37,7 @@ class CompiledNetwork:
         self.index = {node: number for number, node in enumerate(self.names)}
         self.scopes = [[self.index[axis] for axis in network._tables[node].axes] for node in self.names]
         self.sizes = np.array([len(network._states[node]) for node in self.names])
+        self.columns = np.argsort(self.numbers(network))  # each node's place in the network's own order
         self.state_start = np.cumsum([0, *self.sizes])
         self.n_states = int(self.state_start[-1])
         self.order = search_order(self.scopes, self.sizes)
@@ -81,6 +82,13 @@ class CompiledNetwork:
     def numbers(self, nodes: Iterable[str]) -> Ints:
         """The numbers of named nodes."""
         return np.array([self.index[node] for node in nodes], dtype=np.int64)
+
+    def split(self, entries: Floats) -> dict[str, Floats]:
+        """Each node's table, as a view of an array that is laid out like `factors.values`."""
+        parts = np.split(entries, self.factors.value_start[1:-1])
+        return {
+            node: part.reshape(table.shape) for node, part, table in zip(self.names, parts, self.tables, strict=True)
+        }
 
     def observed(self, evidence: Evidence) -> Ints:
         """Each node's observed state, or -1."""

@@ -1,61 +1,40 @@
 """A network's tables as Dirichlet variables in PyMC, learned from cases with missing cells."""
 
-import itertools
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from numba import njit
-from pytensor.gradient import DisconnectedType
-from pytensor.graph.basic import Apply
-from pytensor.graph.op import Op
-from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
+from pymc.pytensorf import extract_obs_data
+from pytensor.compile.sharedvalue import shared
+from pytensor.tensor.shape import specify_shape
 
-from dxtopics.compiling import source_digest
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.networks.compiled.compiled import DEFAULT_MEMORY_GB, ENTRIES_PER_GB, Posterior, compile_network
-from dxtopics.inference.networks.pymc import circuit
-from dxtopics.inference.networks.pymc.circuit import build_circuit, evaluate
-from dxtopics.models.networks.cases import Cases, CodedCases, code_cases, evidence_of, impossible_cases
-from dxtopics.models.networks.evidence import impossible
+from dxtopics.inference.networks.compiled.circuit import Circuit, build_circuit, case_log_likelihoods, logs
+from dxtopics.inference.networks.compiled.compiled import (
+    DEFAULT_MEMORY_GB,
+    ENTRIES_PER_GB,
+    CompiledNetwork,
+    Posterior,
+    compile_network,
+)
+from dxtopics.inference.networks.pymc.ops import CaseLikelihoods, DrawStates, Symbolic
+from dxtopics.models.networks.cases import (
+    MISSING,
+    Cases,
+    CodedCases,
+    code_cases,
+    distinct_rows,
+    evidence_of,
+    impossible_cases,
+)
+from dxtopics.models.networks.draws import CASES, N_STATES, free_name, table_name, variable_name
+from dxtopics.models.networks.evidence import Evidence, impossible
 from dxtopics.models.networks.names import resolve_all
-from dxtopics.models.networks.network import Network, is_deterministic, variable_name
-from dxtopics.models.networks.table import table_of
-
-
-class CasesLikelihood(Op):
-    """`circuit.evaluate` in a PyTensor graph: the log-likelihood and its gradient from one pass."""
-
-    __props__ = ()
-
-    def make_node(self, *inputs: Any) -> Apply[Any]:
-        return Apply(self, [pt.as_tensor_variable(value) for value in inputs], [pt.dscalar(), pt.dvector()])
-
-    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        value, outputs[1][0] = evaluate(*inputs)
-        outputs[0][0] = np.asarray(value)
-
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[True, True]] + [[False, False]] * 3
-
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        if not isinstance(cotangents[1].type, DisconnectedType):
-            raise NotImplementedError("The likelihood of the cases has no second derivatives.")
-        return [cotangents[0] * outputs[1], *(DisconnectedType()() for _ in range(3))]
-
-
-@register_funcify_default_op_cache_key(CasesLikelihood)
-def _compiled_likelihood(op: CasesLikelihood, node: Any, **kwargs: Any) -> tuple[Any, int]:
-    @njit
-    def likelihood(log_entries: Any, blocks: Any, operands: Any, weights: Any) -> Any:
-        value, gradient = evaluate(log_entries, blocks, operands, weights)
-        return np.asarray(value), gradient
-
-    # PyTensor keeps the compiled code until this number changes.
-    return likelihood, source_digest(__name__)
+from dxtopics.models.networks.network import Network, is_deterministic
+from dxtopics.models.networks.table import Table, table_of
 
 
 def learning_model(network: Network, cases: Cases, learn: str | Iterable[str] | None, prior_cases: float) -> pm.Model:
@@ -64,7 +43,8 @@ def learning_model(network: Network, cases: Cases, learn: str | Iterable[str] | 
         raise DxtopicsError(f"`prior_cases` is a number of cases, zero or more, not {prior_cases!r}.")
     tables = network.tables
     if learn is None:
-        learn = [node for node, table in tables.items() if not (table.given and is_deterministic(table))]
+        logical = {node for node, table in tables.items() if table.given and is_deterministic(table)}
+        learn = tables.keys() - logical - network._intervened
     learned = {node for node in resolve_all(learn, tables, "node") if tables[node].values.shape[-1] > 1}
     if not learned:
         raise DxtopicsError("There is no table to learn. Name at least one node of two or more states in `learn`.")
@@ -72,52 +52,97 @@ def learning_model(network: Network, cases: Cases, learn: str | Iterable[str] | 
     if not len(coded.which):
         raise DxtopicsError("The table of cases has no rows.")
     compiled = compile_network(network)
-    in_order = coded.distinct[:, np.argsort(compiled.numbers(network))]
-    likelihood = build_circuit(compiled, in_order, np.bincount(coded.which))
-    _refuse_impossible(network, learned, coded, likelihood)
+    circuit = build_circuit(compiled, coded)
+    _refuse_impossible(network, learned, coded, circuit)
 
-    # Rows of one length share a Dirichlet variable. A variable for each table would take seconds each to compile.
-    groups: dict[int, list[str]] = {}
-    for node in filter(learned.__contains__, tables):
-        groups.setdefault(tables[node].values.shape[-1], []).append(node)
-    fixed = [node for node in tables if node not in learned]
-    with pm.Model(coords={variable_name(node): states for node, states in network.states.items()}) as model:
-        log_entries = []
-        for width, nodes in groups.items():
-            rows = [tables[node].values.reshape(-1, width) for node in nodes]
-            stacked = pm.Dirichlet(f"rows_of_{width}", 1 + prior_cases * np.vstack(rows))
-            log_entries.append(pt.log(stacked).ravel())
-            for node, part, stop in zip(nodes, rows, np.cumsum(list(map(len, rows))), strict=True):
-                own = stacked[np.arange(stop - len(part), stop).reshape(tables[node].values.shape[:-1])]
-                pm.Deterministic(f"p_{variable_name(node)}", own, dims=list(map(variable_name, tables[node].axes)))
-        if fixed:
-            with np.errstate(divide="ignore"):
-                log_entries.append(np.log(np.concatenate([tables[node].values.ravel() for node in fixed])))
-        bounds = compiled.factors.value_start
-        order = compiled.numbers(itertools.chain(*groups.values(), fixed))
-        likelihood = likelihood.with_entries(np.concatenate([np.arange(bounds[n], bounds[n + 1]) for n in order]))
-        # A Potential leaves no `observed_data`, so the draws can be shared without the cases.
-        node_of_op = CasesLikelihood().make_node(pt.concatenate(log_entries), *likelihood)
-        pm.Potential("likelihood_of_cases", node_of_op.outputs[0])
+    coords = {variable_name(node): states for node, states in network.states.items()}
+    dims = free_name("case", coords), free_name("node", coords)
+    with pm.Model(coords={**coords, dims[0]: np.arange(len(coded.which)), dims[1]: network.nodes}) as model:
+        pm.Data(free_name(N_STATES, coords), np.array([len(each) for each in coords.values()]), dims=dims[1])
+        variables = _dirichlet_tables({node: table for node, table in tables.items() if node in learned}, prior_cases)
+        for node, table in tables.items():
+            if node not in learned:
+                fixed = pm.Data(table_name(node), table.values.copy(), dims=_dims(table))
+                variables[node] = specify_shape(fixed, table.values.shape)
+        # The likelihood reads the named tables, so that `pm.do` on one of them changes it.
+        entries = pt.concatenate([variables[node].ravel() for node in compiled.names])
+        _observe(free_name(CASES, coords), dims, compiled, entries, coded, circuit)
     return model
 
 
-def _refuse_impossible(network: Network, learned: set[str], cases: CodedCases, likelihood: circuit.Circuit) -> None:
+def _dims(table: Table) -> list[str]:
+    return [variable_name(axis) for axis in table.axes]
+
+
+def _dirichlet_tables(tables: dict[str, Table], prior_cases: float) -> dict[str, Symbolic]:
+    """Rows of one length share a Dirichlet variable. A variable for each table would take seconds each to compile."""
+    groups: dict[int, dict[str, Table]] = {}
+    for node, table in tables.items():
+        groups.setdefault(table.values.shape[-1], {})[node] = table
+    variables = {}
+    for width, group in groups.items():
+        rows = np.vstack([table.values.reshape(-1, width) for table in group.values()])
+        stacked = pm.Dirichlet(f"rows_of_{width}", 1 + prior_cases * rows).ravel()
+        sizes = [table.values.size for table in group.values()]
+        parts = pt.split(stacked, sizes, n_splits=len(sizes)) if len(sizes) > 1 else [stacked]
+        for (node, table), part in zip(group.items(), parts, strict=True):
+            variables[node] = pm.Deterministic(table_name(node), part.reshape(table.values.shape), dims=_dims(table))
+    return variables
+
+
+def _observe(
+    name: str,
+    dims: tuple[str, str],
+    compiled: CompiledNetwork,
+    entries: Symbolic,
+    cases: CodedCases,
+    circuit: Circuit,
+) -> None:
+    """Declare the cases, as positions of states. Missing cells are summed out of the density, and stay so in draws."""
+    observed, factors = cases.distinct[cases.which], compiled.factors
+    in_network_order = np.argsort(compiled.columns)
+
+    def dist(entries: Symbolic, is_missing: Symbolic, size: Symbolic) -> Symbolic:
+        uniforms = pm.Uniform.dist(size=observed.shape)
+        states: Symbolic = DrawStates()(entries, uniforms, factors.scope_start, factors.scope, compiled.sizes)
+        return pt.switch(is_missing, MISSING, states[:, in_network_order])
+
+    def logp(value: Symbolic, entries: Symbolic, is_missing: Symbolic) -> Symbolic:
+        own, codes = circuit, extract_obs_data(value)
+        if not np.array_equal(codes, observed):  # as after `pm.observe`
+            if not np.all((codes >= MISSING) & (codes < compiled.sizes[in_network_order])):
+                raise DxtopicsError(f"Each cell of `{name}` must be the position of a state, or {MISSING} if missing.")
+            own = build_circuit(compiled, CodedCases(*distinct_rows(codes), pd.RangeIndex(len(codes))))
+        # Constants would be written into PyTensor's cache on disk, and these are health records.
+        return CaseLikelihoods()(pt.log(entries), *(shared(field, borrow=True) for field in own))
+
+    pm.CustomDist(
+        name,
+        entries,
+        shared(observed == MISSING),
+        dist=dist,
+        logp=logp,
+        signature="(e),(n)->(n)",
+        observed=observed,
+        dims=dims,
+    )
+
+
+def _refuse_impossible(network: Network, learned: set[str], cases: CodedCases, circuit: Circuit) -> None:
     """Refuse cases that the fixed tables rule out, whatever the learned ones turn out to be."""
     widest = Network(
         table_of(table.states, np.ones_like(table.values), table.given) if node in learned else table
         for node, table in network.tables.items()
     )
     compiled = compile_network(network).with_tables_of(widest)
-    with np.errstate(divide="ignore"):
-        if evaluate(np.log(compiled.factors.values), *likelihood)[0] > -np.inf:
-            return
+    ruled_out = np.zeros(len(cases.distinct), bool)
+    ruled_out[cases.which] = np.isneginf(case_log_likelihoods(logs(compiled.factors.values), circuit))
+    if not ruled_out.any():
+        return
 
-    def is_impossible(evidence: Any) -> bool:
+    def is_impossible(evidence: Evidence) -> bool:
         return Posterior(compiled, evidence, DEFAULT_MEMORY_GB * ENTRIES_PER_GB).log_probability == -np.inf
 
-    text, case = impossible_cases(
-        cases, np.array([is_impossible(evidence_of(network._states, c)) for c in cases.distinct])
-    )
-    cause = impossible(network.states, evidence_of(network._states, case), is_impossible)
+    text, case = impossible_cases(cases, ruled_out)
+    cause = impossible(network.states, evidence_of(network.states, case), is_impossible)
     raise DxtopicsError(f"{text} {cause} To let the cases overrule a fixed table, name its node in `learn`.")

@@ -87,7 +87,7 @@ def family_names(text: str, declared: Container[str]) -> list[str]:
     """Split `child | parent, parent`. A space separates names too, unless it is part of a `declared` one."""
     if '"' in text:
         return [unquote(name) for name in re.findall(r'"[^"]*"|[^\s,|"]+', text)]
-    names = []
+    names: list[str] = []
     for piece in _SEPARATOR.split(text):
         piece = piece.strip()
         names += [piece] if piece in declared else piece.split()
