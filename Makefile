@@ -7,7 +7,7 @@ BOOTSTRAP := $(UV)
 endif
 RUN := $(UV) run --locked
 
-.PHONY: demo test lint notebooks installs benchmark
+.PHONY: demo test lint notebooks lowest installs benchmark
 
 demo: $(BOOTSTRAP)
 	$(RUN) dxtopics demo
@@ -23,6 +23,9 @@ lint: $(BOOTSTRAP)
 
 notebooks: $(BOOTSTRAP)
 	$(RUN) pytest -q --durations=0 tests/notebooks.py
+
+lowest: $(BOOTSTRAP)
+	.ci/lowest $(UV)
 
 installs: $(BOOTSTRAP)
 	.ci/installs $(UV)
