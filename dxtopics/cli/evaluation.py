@@ -134,10 +134,10 @@ def export(
     hide_up_to: HideUpTo = 20,
 ) -> None:
     """Write the report's tables as CSV and its figures as PDF, with the same small counts hidden."""
-    from dxtopics.reporting.export import export
+    import dxtopics as dx
 
     options = _people(cohort, horizon, _options(at_age, diseases, endpoints, scores, by, thresholds, washout))
-    print(f"Saved in {export(fit, out, hide_up_to=hide_up_to, **options)}: see its README.txt.")
+    print(f"Saved in {dx.export(fit, out, hide_up_to=hide_up_to, **options)}: see its README.txt.")
 
 
 def _people(cohort: "Cohort | None", horizon: float | None, options: dict[str, Any]) -> dict[str, Any]:

@@ -36,6 +36,7 @@ from dxtopics.models.topics.people.at_risk import (
     sex_numbers,
     under_observation,
 )
+from dxtopics.models.topics.people.conforming import conform
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 from dxtopics.models.topics.people.outcomes import Outcomes
 from dxtopics.models.topics.people.parts import in_threads, thread_count
@@ -117,6 +118,7 @@ def evaluate(
     if not isinstance(min_cases, Integral) or min_cases < 1:
         raise DxtopicsError(f"min_cases must be a whole number, one or more, not {min_cases!r}.")
     scorer = Scorer(interval, int(min_cases), _check_thresholds(thresholds))
+    cohort = conform(cohort, fit.design)
     everyone = landmark.people_of(cohort)
     competes = "died" in everyone
     predictor = Predictor.of(

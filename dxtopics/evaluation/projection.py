@@ -17,6 +17,7 @@ from dxtopics.inference.topics.results.intervals import check_interval
 from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import under_observation
+from dxtopics.models.topics.people.conforming import conform
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
 _MOST_YEARS = 150
@@ -60,6 +61,7 @@ def project(
     if not isinstance(years, Integral) or not 1 <= years <= _MOST_YEARS:
         raise DxtopicsError(f"years must be a whole number from 1 to {_MOST_YEARS}, not {years!r}.")
     check_interval(0 if interval is None else interval)
+    cohort = conform(cohort, fit.design)
     people, ahead = landmark.people_of(cohort), np.arange(1, years + 1)
     ages = landmark.landmark_ages(people, at_age)
     rows = np.flatnonzero(covered_people(fit.design, people, ages, years, under_observation(people, ages)))

@@ -8,14 +8,13 @@ from dxtopics.arrays import Floats, Ints
 from dxtopics.errors import DxtopicsError
 from dxtopics.evaluation.outside_scores import per_person
 from dxtopics.evaluation.result import EVERYONE
-from dxtopics.models.topics.design import level_names
+from dxtopics.models.topics.design import FEWEST_PEOPLE, MISSING, level_names
 from dxtopics.models.topics.people.landmark import AtAge, landmark_ages
 
 type By = str | pd.Series | ArrayLike
 
-MISSING, SMALL = "(missing)", "(small groups)"
+SMALL = "(small groups)"
 MOST_SUBGROUPS = MOST_LANDMARKS = 50
-FEWEST_TO_NAME = 10
 
 
 def levels_of(values: pd.Series) -> pd.Categorical:
@@ -38,7 +37,7 @@ def subgroups(people: pd.DataFrame, by: By) -> pd.Categorical:
         )
     if EVERYONE in levels.categories:
         raise DxtopicsError(f"by has a level {EVERYONE!r}, which is the name of the whole cohort. Rename it.")
-    names = np.where(levels.value_counts().to_numpy() < FEWEST_TO_NAME, SMALL, levels.categories.to_numpy(object))
+    names = np.where(levels.value_counts().to_numpy() < FEWEST_PEOPLE, SMALL, levels.categories.to_numpy(object))
     return pd.Categorical(names[levels.codes], sorted(dict.fromkeys(names), key=lambda name: name == SMALL))
 
 

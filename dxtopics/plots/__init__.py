@@ -5,6 +5,7 @@ from dxtopics.plots.checks import predictive_check, topic_choice
 from dxtopics.plots.heat_maps import loadings, loadings_by_group
 from dxtopics.plots.methods import method_hazards, method_loadings
 from dxtopics.plots.person import timeline
+from dxtopics.plots.studies import stability, subtypes
 from dxtopics.plots.topics import convergence, hazards, population_activation, topic_panels
 
 __all__ = [
@@ -20,7 +21,9 @@ __all__ = [
     "population_activation",
     "predictive_check",
     "projection",
+    "stability",
     "subgroups",
+    "subtypes",
     "timeline",
     "topic_choice",
     "topic_panels",

@@ -13,13 +13,20 @@ from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.plots import naming, style
 
 _MOST_LINES, _LABEL_WIDTH = 60, 52
+# In inches: a line of a row's label, and what a figure needs besides its rows and its topics' titles.
+_ROW, _MARGIN = 1.05 * style.LINE, 0.6
 _SHARE = "share of the disease's cases"
+
+
+def _titles(fit: Fit) -> list[str]:
+    return [style.plain(title, 30) for title in naming.topic_titles(fit)]
 
 
 def most_telling(fit: Fit, among: Iterable[str] | None = None) -> list[str]:
     """As many of the topics' leading diseases as one page can name."""
     codes = naming.in_turn(fit, among)[:_MOST_LINES]
-    fits = style.row_edges(style.disease_names(fit.design, codes, _LABEL_WIDTH))[1:] <= _MOST_LINES
+    room = min(_MOST_LINES, (style.PAGE[1] - _MARGIN - style.inches(_titles(fit))) / _ROW)
+    fits = style.row_edges(style.disease_names(fit.design, codes, _LABEL_WIDTH))[1:] <= room
     return codes[: max(int(fits.sum()), 1)]
 
 
@@ -31,9 +38,9 @@ def loadings(fit: Fit, diseases: Iterable[str] | None = None, ax: Axes | None = 
     chosen, shares = _shares(fit, most_telling(fit) if diseases is None else diseases)
     order = np.lexsort((-shares.max(1), shares.argmax(1)))
     labels = style.disease_names(fit.design, [fit.design.diseases[d] for d in chosen[order]], _LABEL_WIDTH)
-    edges, titles = style.row_edges(labels), [style.plain(title, 30) for title in naming.topic_titles(fit)]
+    edges, titles = style.row_edges(labels), _titles(fit)
     width = 1.2 + style.inches(labels) + max(1.1 * style.LINE * style.row_edges(titles)[-1], 1.2)
-    ax = style.new_axes(ax, width, max(0.6 + style.inches(titles) + 1.05 * style.LINE * edges[-1], 3.2))
+    ax = style.new_axes(ax, width, max(_MARGIN + style.inches(titles) + _ROW * edges[-1], 3.2))
     _draw(ax, shares[order], edges, titles)
     style.label_rows(ax, labels, edges)
     ax.set_ylabel("disease")
@@ -43,17 +50,19 @@ def loadings(fit: Fit, diseases: Iterable[str] | None = None, ax: Axes | None = 
 def loadings_by_group(fit: Fit, diseases: Iterable[str] | None = None, ax: Axes | None = None) -> Axes:
     """All loadings on one page: a thin row for each disease, under its group, which by default is its ICD chapter."""
     chosen, shares = _shares(fit, fit.design.diseases if diseases is None else diseases)
-    group, names = pd.factorize(np.array(naming.disease_groups(fit), dtype=object)[chosen])
+    # A disease without a group, such as death, goes by its own name if it is the only one.
+    groups = np.array(fit.design.groups, dtype=object)[chosen]
+    alone = chosen[groups == ""]
+    groups[groups == ""] = fit.design.labels[alone[0]] if len(alone) == 1 else "no group"
+    group, names = pd.factorize(groups)
     order, edges = np.lexsort((-shares.max(1), shares.argmax(1), group)), np.append(0, np.bincount(group).cumsum())
-    labels = [
-        style.plain(f"{name or 'no group'} ({size:,})", 46) for name, size in zip(names, np.diff(edges), strict=True)
-    ]
+    labels = [style.plain(f"{name} ({size:,})", 46) for name, size in zip(names, np.diff(edges), strict=True)]
     shown = [fit.design.diseases[d] for d in chosen]
     titles = [style.plain(name, 44) for name in naming.topic_names(fit, shown)]
     sizes, columns = np.diff(style.row_edges(labels)) + 0.3, style.row_edges(titles, 1.3)
 
-    margin = 0.5 + style.inches(titles)
-    rows = max(1.05 * style.LINE * sizes.sum(), min(0.1 * len(chosen) + 1.5, style.PAGE[1] - margin))
+    margin = _MARGIN + style.inches(titles)
+    rows = max(_ROW * sizes.sum(), min(0.1 * len(chosen) + 1.5, style.PAGE[1] - margin))
     ax = style.new_axes(ax, 1.3 + style.inches(labels) + max(0.88 * style.LINE * columns[-1], 1.2), rows + margin)
     _draw(ax, shares[order], np.arange(len(chosen) + 1.0), titles)
     ax.hlines(edges, 0, columns[-1], color=style.GREY, lw=0.4, clip_on=False)

@@ -11,7 +11,7 @@ from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.descriptions import prominence
 from dxtopics.models.topics.design import FEWEST_PEOPLE
 from dxtopics.models.topics.people.landmark import disease_positions
-from dxtopics.plots import style
+from dxtopics.plots import naming, style
 
 # Each method differs in its dashes and marker as well as its colour.
 _LOOKS = {
@@ -47,10 +47,10 @@ def method_hazards(
     topic, code = int(cases[:, at].argmax()) if topic is None else topic, design.diseases[at]
     shown = fit.idata["aggregates"]["people"].to_numpy() >= FEWEST_PEOPLE
     curves = 1000 * comparison.hazards.sel(topic=topic, disease=code).isel(age=shown)
-    title = f"{style.disease_names(design, [code])[0]}, topic {topic}"
+    title = f"{design.labels[at]}; topic {naming.topic_titles(fit)[topic]}"
     if "sex" in curves.dims:
         sex = design.single_sex[at] or sex
-        curves, title = curves.sel(sex=sex), f"{title}, {sex}"
+        curves, title = curves.sel(sex=sex), f"{title}; {sex}"
 
     ax, ages = style.new_axes(ax), design.grid.ages[shown] + design.grid.width / 2
     for method, (estimate, lower, upper) in zip(comparison.fits, curves.transpose(..., "bound", "age"), strict=True):
@@ -68,7 +68,7 @@ def method_hazards(
     ax.set(yscale="log", xlabel="age (years)", ylabel=f"first diagnoses per 1,000 at risk {period}")
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     ax.yaxis.set_minor_formatter(NullFormatter())
-    ax.set_title(title, loc="left", size="medium")
+    ax.set_title(style.plain(title, 64), loc="left", size="medium")
     style.legend(ax)
     return ax
 
@@ -79,15 +79,16 @@ def method_loadings(comparison: MethodComparison, topic: int = 0, ax: Axes | Non
     chosen = np.argsort(-prominence(fit)[topic], kind="stable")[:_MOST_ROWS]
     loadings = comparison.loadings.sel(topic=topic).isel(disease=chosen)
     loadings = loadings.sortby(loadings.sel(bound="estimate", drop=True).mean("fit"))
-    ax, rows = style.new_axes(ax, height=1.4 + 0.34 * len(chosen)), np.arange(len(chosen))
+    ax, rows = style.new_axes(ax, 7.2, 1.4 + 0.4 * len(chosen)), np.arange(len(chosen))
     offsets = 0.22 * ((len(comparison.fits) - 1) / 2 - np.arange(len(comparison.fits)))
     for method, offset in zip(comparison.fits, offsets, strict=True):
         label, colour, _, marker = _LOOKS[method]
         estimate, lower, upper = loadings.sel(fit=method).transpose("bound", "disease")
         ax.hlines(rows + offset, lower, upper, color=colour)
         ax.plot(estimate, rows + offset, marker, color=colour, markersize=4, label=label)
-    ax.set_yticks(rows, style.disease_names(fit.design, loadings["disease"].to_numpy(), 28))
-    ax.set(xlim=(0, 1), xlabel=f"topic {topic}'s share of the disease's cases", ylabel="disease")
+    ax.set_yticks(rows, style.disease_names(fit.design, loadings["disease"].to_numpy(), 48), size=style.SMALL)
+    ax.set(xlim=(0, 1), xlabel="the topic's share of the disease's cases", ylabel="disease")
+    ax.set_title(style.plain(f"Topic {naming.topic_titles(fit)[topic]}"), loc="left", size="medium")
     style.legend(ax)
     return ax
 

@@ -16,8 +16,8 @@ from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.inference.topics.results.assembly import FEWEST_PEOPLE
 from dxtopics.models.topics.compiled.tables import Tables
+from dxtopics.models.topics.design import FEWEST_PEOPLE
 from dxtopics.models.topics.hazards import logit_hazards, sex_contrasts
 from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.plots import naming, style

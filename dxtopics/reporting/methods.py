@@ -10,7 +10,7 @@ from dxtopics.models.topics.people.landmark import AtAge
 
 
 def of_fit(fit: Fit) -> str:
-    return " ".join([*_model(fit), *_inference(fit)])
+    return " ".join([*_model(fit), *_priors(fit), *_inference(fit)])
 
 
 def _listed(items: Sequence[str]) -> str:
@@ -22,7 +22,7 @@ def _several(count: float, noun: str) -> str:
 
 
 def _model(fit: Fit) -> Iterator[str]:
-    design, grid, priors = fit.design, fit.design.grid, fit.design.priors
+    design, grid = fit.design, fit.design.grid
     outcomes = _several(len(design.diseases) - design.has_death, "disease")
     yield (
         f"We modelled first diagnoses of {outcomes}{', and death,' if design.has_death else ''} from age "
@@ -34,6 +34,7 @@ def _model(fit: Fit) -> Iterator[str]:
         "each topic depends on age and on the person's earlier diagnoses. Diagnoses at or before entry counted as "
         "history, not as events."
     )
+    yield from _coding(fit)
     if design.history_only:
         yield f"A further {_several(len(design.history_only), 'code')} counted as history only."
     if left_out := fit.idata.attrs["codes_left_out"]:
@@ -44,6 +45,31 @@ def _model(fit: Fit) -> Iterator[str]:
         yield f"Each disease had its own offset for {_listed([column.name for column in design.strata])}."
     if design.covariates:
         yield f"The weights of the topics depended on {_listed([column.name for column in design.covariates])}."
+
+
+def _coding(fit: Fit) -> Iterator[str]:
+    if (coding := fit.design.coding) is None:
+        return
+    steps = [
+        *["cut ICD codes to three characters"] * coding.roll_up,
+        *["mapped codes to diseases"] * (coding.code_map is not None),
+        *[f"counted a disease only once it was recorded on {coding.min_records} days"] * (coding.min_records > 1),
+    ]
+    if steps:
+        yield f"We {_listed(steps)}."
+
+
+def _priors(fit: Fit) -> Iterator[str]:
+    priors = fit.design.priors
+    if fit.design.n_topics > 1:
+        shape = f"a normal prior with standard deviation {priors.affinity:.2g}"
+        if priors.strong_share:
+            shape = (
+                f"a mixture of two normal priors: {priors.strong_share:.1%} were strong (mean "
+                f"{priors.strong_mean:.2g}, standard deviation {priors.strong_sd:.2g}), and the rest had standard "
+                f"deviation {priors.affinity:.2g}"
+            )
+        yield f"The affinities between topics and diseases, on the logit scale, had {shape}."
     yield (
         f"Age curves had Gaussian-process priors with a length scale of {priors.lengthscale:g} years, or "
         f"{priors.topic_lengthscale:g} years for the curve of a disease within a topic."

@@ -7,8 +7,8 @@ import pandas as pd
 
 from dxtopics.cohort import Cohort, CohortReport
 from dxtopics.evaluation.result import EVERYONE
-from dxtopics.evaluation.subgroups import MISSING, levels_of
-from dxtopics.models.topics.design import Design
+from dxtopics.evaluation.subgroups import levels_of
+from dxtopics.models.topics.design import MISSING, Design
 from dxtopics.reporting.disclosure import HIDDEN, Disclosure
 from dxtopics.reporting.parts import Table
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import batched, combinations
+from itertools import batched, combinations, compress
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,10 @@ import pandas as pd
 from dxtopics import plots
 from dxtopics.arrays import Flags
 from dxtopics.cohort import Cohort, CohortReport
-from dxtopics.evaluation.subgroups import FEWEST_TO_NAME, levels_of
+from dxtopics.evaluation.holdout import was_trained_on
+from dxtopics.evaluation.subgroups import levels_of
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.models.topics.design import FEWEST_PEOPLE, Column
+from dxtopics.models.topics.design import FEWEST_PEOPLE, MISSING, Column
 from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.plots import naming
 from dxtopics.plots.heat_maps import most_telling
@@ -53,21 +54,19 @@ class TopicParts:
             {
                 "code": self.design.diseases,
                 "label": self.design.labels[: len(self.cases)],
-                "group": naming.disease_groups(fit),
+                "group": self.design.groups[: len(self.cases)],
             }
         )
 
     def outcomes(self) -> Iterator[Part]:
-        shares, own = self.fit.loadings().to_numpy(), self.fit.assignments().reindex(self.design.diseases)
-        has_topic = self.is_shown & (own >= 0).to_numpy(bool, na_value=False)
-        topic = np.where(has_topic, own.to_numpy(int, na_value=0), 0)
+        shares, topic = self.fit.loadings().to_numpy(), self.fit.assignments().to_numpy()
         rows = self.diseases.assign(
             cases=np.where(self.hidden, HIDDEN, self.cases.astype(int).astype(object)),
-            topic=np.where(has_topic, self.titles[topic], ""),
-            share=np.where(has_topic, shares[topic, np.arange(len(topic))], np.nan),
+            topic=np.where(self.is_shown, self.titles[topic], ""),
+            share=np.where(self.is_shown, shares[topic, np.arange(len(topic))], np.nan),
         )
         # That a few people have some disease is itself a fact about them.
-        unnamed = self.rules.is_small(self.cases) & (self.cases < FEWEST_TO_NAME)
+        unnamed = self.rules.is_small(self.cases) & (self.cases < FEWEST_PEOPLE)
         columns = {"code": "code", "label": "name", "topic": "own topic"}
         numbers = {"share": ("that topic's share", ".0%"), "cases": ("cases", ",")}
         caption = "The outcomes, with their new cases among the training people."
@@ -79,7 +78,8 @@ class TopicParts:
         fit = self.fit
         yield Text(
             "In each age bin, one topic is active in a person and sets the hazard of every disease. Earlier diagnoses "
-            "change which topic that is likely to be."
+            "change which topic that is likely to be. Little happens under a quiet topic, a background topic takes a "
+            "fair share of everything, and a faded topic is one that the data do not support."
         )
         leaders = [
             "; ".join(map(self.labels.__getitem__, codes)) for codes in naming.leading(fit, _LEADING, self.shown)
@@ -116,16 +116,22 @@ class TopicParts:
             yield Text("Levels of covariates are left out where few people have them, or their number is not known.")
 
     def _safe_terms(self, column: Column, cohort: Cohort | None) -> list[str]:
-        if not self.rules.limit:
+        """The column's terms, less those that name a small level, or rest on the few who differ in a number."""
+        known = cohort is not None and column.name in cohort.people
+        # Fits of format 1 kept every level, however small, so only their own people can vouch for one.
+        is_doubtful = column.levels and self.rules.limit and not self.fit.idata.attrs.get("levels_pooled", True)
+        if is_doubtful and not (cohort and known and was_trained_on(self.fit, cohort).all()):
+            return []
+        if cohort is None or not known:
             return list(column.terms)
-        if cohort is None or column.name not in cohort.people:
-            return [] if column.levels else list(column.terms)
         counts = levels_of(cohort.people[column.name]).value_counts()
         if not column.levels:
-            return [] if self.rules.is_small(counts.sum() - counts.max()) else list(column.terms)
-        enough = [counts.get(level, 0) > self.rules.limit for level in column.levels]
-        # Two levels make one term, which names both.
-        return list(np.compress([all(enough)] if len(enough) == 2 else enough, column.terms))
+            small = self.rules.is_small([counts.sum() - counts.max(), counts.get(MISSING, 0)])[: len(column.terms)]
+        else:
+            small = self.rules.is_small([counts.get(level, 0) for level in column.levels])
+            # Two levels make one term, which names both.
+            small = small.any(keepdims=True) if len(small) == 2 else small
+        return list(compress(column.terms, ~small))
 
     def curves(self) -> Iterator[Part]:
         fit, aggregates = self.fit, self.fit.idata["aggregates"]
@@ -163,9 +169,7 @@ class TopicParts:
         yield Table("hazards", caption, rows.dropna(subset="hazard"))
 
     def diagnostics(self) -> Iterator[Part]:
-        findings = self.fit.diagnose().findings
-        verdicts = [{True: "OK", False: "Problem", None: "Not checked"}[each.passed] for each in findings]
-        for verdict, each in zip(verdicts, findings, strict=True):
-            yield Text(f"{each.message} {each.advice}".strip(), f"{verdict}, {each.name}.", each.passed is False)
+        for each in self.fit.diagnose().findings:
+            yield Text(f"{each.message} {each.advice}".strip(), f"{each.name}: {each.verdict}.", each.passed is False)
         if "em" in self.fit.idata:
             yield Picture("convergence", "EM's convergence.", partial(plots.convergence, self.fit))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow.csv
 import pytest
+from prediction_oracle import planted_tables
 
 import dxtopics as dx
 from dxtopics.cli import main
@@ -81,6 +82,19 @@ def test_an_output_that_would_lose_data_is_refused_before_the_work(run, planted,
     code, _, error = run(line)
     assert code == 1 and ("was read as an input" in error or "both name" in error)
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+@pytest.mark.filterwarnings("ignore:The fit was trained on")
+def test_a_fit_remembers_how_its_codes_were_read(run):
+    diagnoses, people, _ = planted_tables(600, seed=0, diseases=6, clusters=2)
+    diagnoses.assign(code="I2" + diagnoses["code"].str[-1] + ".9").to_csv("diagnoses.csv", index=False)
+    people.to_csv("people.csv", index=False)
+    cohort, question = "diagnoses.csv --people people.csv", "--at-age 60 --horizon 5 --paths 8"
+    assert run(f"fit {cohort} --vocabulary ICD10 --roll-up --topics 2 --bin-width 4 --restarts 0")[0] == 0
+    for command in ("predict", "evaluate"):
+        assert run(f"{command} fit.nc {cohort} {question} -o bare.csv")[0] == 0
+        assert run(f"{command} fit.nc {cohort} {question} -o told.csv --vocabulary ICD10 --roll-up")[0] == 0
+        assert Path("bare.csv").read_text() == Path("told.csv").read_text()
 
 
 @pytest.fixture(params=[signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
