@@ -10,11 +10,12 @@ from .errors import DxtopicsWarning as DxtopicsWarning
 from .evaluation.holdout import evaluate as evaluate
 from .evaluation.projection import project as project
 from .evaluation.result import Evaluation as Evaluation
+from .inference.comparison import compare as compare
 from .inference.networks.brute_force import BruteForce as BruteForce
 from .inference.networks.junction_tree import JunctionTree as JunctionTree
+from .inference.networks.learning import learn_network as learn_network
 from .inference.networks.message_passing import MessagePassing as MessagePassing
 from .inference.topics.comparing.comparison import choose_topics as choose_topics
-from .inference.topics.comparing.comparison import compare as compare
 from .inference.topics.comparing.methods import compare_methods as compare_methods
 from .inference.topics.comparing.predictive import predictive_checks as predictive_checks
 from .inference.topics.comparing.stability import Stability as Stability

@@ -99,17 +99,14 @@ class _Search:
             first = self._warm_up(Checkpoint(layout, starts.draw(layout)), learned)
         else:
             first = self._continue(start, learned)
-            if restarts and _was_interrupted(start, model):
-                # The interrupted fit has had the first start.
-                starts.draw(layout)
         if start is None or not start.idata.attrs.get("scales_frozen", 1):
             self.stage = "choosing prior scales"
             first.learn_scales(learned, settled=self.thinning > 1)
         self.stage, self.scales_frozen = "climbing", True
         first.converge(nats, max_iterations)
-        for number in range(restarts):
-            ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout)), ())
-            self.stage = f"restart {number + 1} of {restarts}"
+        for number in range(1, restarts + 1):
+            ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout, number)), ())
+            self.stage = f"restart {number} of {restarts}"
             ascent.converge(nats, max_iterations)
 
     def _continue(self, earlier: Fitted, learned: tuple[str, ...]) -> Ascent:

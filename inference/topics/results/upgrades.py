@@ -20,6 +20,7 @@ def _from_version_1(settings: Settings, tree: xr.DataTree) -> None:
     ]
     # ψ was one normal.
     settings["priors"] |= STRONG
+    tree.attrs["levels_pooled"] = 0
     codes = [*settings["diseases"], *settings["history_only"]]
     settings["groups"] = [(*hierarchy(code), "")[0] for code in codes]
     settings |= {"codes_seen": len(codes) + int(tree.attrs["codes_left_out"]), "only_sex": "", "censoring": []}
