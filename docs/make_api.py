@@ -16,7 +16,8 @@ SECTIONS = {
     "Checks and comparison": "predictive_checks compare choose_topics compare_methods",
     "Evaluation and reports": "evaluate Evaluation project report export",
     "Plots": " ".join(f"plots.{name}" for name in dx.plots.__all__),
-    "Networks": "Table Network chest_clinic read_network learn_network JunctionTree BruteForce MessagePassing plot_network",
+    "Networks": "Table Network chest_clinic read_network learn_network",
+    "Network queries": "JunctionTree BruteForce MessagePassing plot_network",
     "Errors": "DxtopicsError DxtopicsWarning",
 }
 # Other modules call these, but users need not.

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,11 @@ from dxtopics.cohort import expand_codes
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.cohort.options import warn
 from dxtopics.errors import DxtopicsError
+from dxtopics.models.topics.bases import choose_bases, described
 from dxtopics.models.topics.design import DEATH, FEWEST_PEOPLE, MISSING, OTHER, AgeGrid, Column, Design
 from dxtopics.models.topics.people.at_risk import Crude
 from dxtopics.models.topics.people.survey import LENGTHS, Survey
-from dxtopics.models.topics.priors import Priors, gp_basis
+from dxtopics.models.topics.priors import Priors
 
 MAX_CODES, MAX_TOPICS, MAX_BINS = 20_000, 128, 1_500
 MAX_HAZARDS = 100_000_000
@@ -58,10 +60,9 @@ def choose_design(
         grid=grid,
         strata=_columns(found, ["sex"] * bool(found.sexes[:2].all()) + [name for name in strata if name != "sex"]),
         covariates=_columns(found, covariates),
-        priors=priors,
+        priors=replace(priors, covariance={name: described(each) for name, each in priors.covariance.items()}),
         base=np.zeros(len(outcomes)),
-        age_basis=gp_basis(grid.ages, priors.lengthscale, variance_kept=0.999),
-        topic_basis=gp_basis(grid.ages, priors.topic_lengthscale, variance_kept=0.99),
+        **choose_bases(grid.ages, priors),
         groups=tuple(group if isinstance(group, str) else "" for group in codes["group"]),
         coding=found.coding,
         codes_seen=len(found.codes),

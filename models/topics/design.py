@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from dxtopics.arrays import Floats, Ints
 from dxtopics.cohort import Coding, level_positions
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.priors import DECAY_YEARS, TERMS, Priors
+from dxtopics.models.topics.priors import AGE_PROCESSES, DECAY_YEARS, TERMS, Priors
 
 DEATH = "death"
 # Nothing that a model or a fit holds by default, a name included, rests on fewer people than this.
@@ -134,7 +134,9 @@ class Design:
         labels: a readable name for each of `codes`.
         single_sex: for each of `codes`, the only sex that can have it, or "".
         base: (disease,) the logit of the crude risk in one bin.
-        age_basis, topic_basis: (age, component) bases of the Gaussian processes.
+        age_basis: (age, component) the basis of a squared-exponential Gaussian process.
+        age_bases: (process, age, component) that of each of `AGE_PROCESSES`: `age_basis` unless it has a covariance.
+        topic_basis: (age, component) that of f.
         groups: for each of `codes`, its group, such as its ICD-10 chapter, or "".
         coding: how the codes were read, if that is known.
         codes_seen: how many different codes the cohort had, used or not.
@@ -155,6 +157,7 @@ class Design:
     priors: Priors
     base: Floats
     age_basis: Floats
+    age_bases: Floats
     topic_basis: Floats
     groups: tuple[str, ...]
     coding: Coding | None
@@ -172,6 +175,12 @@ class Design:
     def has_sex(self) -> bool:
         """Whether sex is a stratum. It is then the first."""
         return bool(self.strata) and self.strata[0].name == "sex"
+
+    def basis(self, term: str) -> Floats:
+        """What takes a term's components to its values by age, or by lag."""
+        if term in AGE_PROCESSES:
+            return np.asarray(self.age_bases[AGE_PROCESSES.index(term)])
+        return self.decay_basis if term == "decay" else self.topic_basis
 
     @cached_property
     def decay_basis(self) -> Floats:

@@ -14,19 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dxtopics.arrays import Floats, Ints
+from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.compiled.tables import TABLE_DIMS, Tables
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.mixture import Mixture
 from dxtopics.models.topics.priors import TERMS
 
 DIMS = {name: term.dims for name, term in TERMS.items()}
-# An axis of a term that its table lacks: the table's axis that it becomes, and the design's basis that takes it there.
-_BASES = {"age_component": ("age", "age_basis"), "timescale": ("lag", "decay_basis")}
+# An axis of a term that its table lacks, and the table's axis that the term's basis takes it to.
+_BASES = {"age_component": "age", "timescale": "lag"}
 
 
 def _table_axes(name: str, table: str) -> list[str]:
     """The table's axis that each axis of a term becomes. Codes become diseases by dropping the history-only ones."""
-    becomes = {"code": "disease"} | {dim: target for dim, (target, _) in _BASES.items()}
+    becomes = {"code": "disease"} | _BASES
     return [dim if dim in TABLE_DIMS[table] else becomes[dim] for dim in DIMS[name]]
 
 
@@ -43,7 +44,7 @@ def make_tables(design: Design, values: Mapping[str, Any]) -> Tables:
             part, axes = values[name], _table_axes(name, table)
             for axis, (dim, target) in enumerate(zip(DIMS[name], axes, strict=True)):
                 if dim in _BASES and dim != target:
-                    part = _along(part, axis, getattr(design, _BASES[dim][1]))
+                    part = _along(part, axis, design.basis(name))
                 elif dim != target:
                     part = part[(*[slice(None)] * axis, slice(len(design.diseases)))]
             tables[table] = (
@@ -64,7 +65,7 @@ def pull_back(design: Design, gradient: Tables) -> dict[str, Floats]:
             )
             for axis, (dim, target) in enumerate(zip(DIMS[name], axes, strict=True)):
                 if dim in _BASES and dim != target:
-                    part = _along(part, axis, getattr(design, _BASES[dim][1]).T)
+                    part = _along(part, axis, design.basis(name).T)
             pulled[name][tuple(map(slice, part.shape))] += part
     return pulled
 
@@ -129,6 +130,8 @@ class Layout:
         return precision
 
     def draw_prior(self, rng: np.random.Generator) -> Floats:
+        if self.design.priors.changed:
+            raise DxtopicsError("This model's priors were changed in PyMC. Give its to_pymc() to predictive_checks.")
         z = rng.normal(size=self.size)
         if self.mixture.share:
             affinity = z[self.slices["affinity"]]

@@ -1,12 +1,10 @@
-"""The priors of the topic model, and the bases of its Gaussian processes."""
+"""The priors of the topic model."""
 
 import math
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, NamedTuple
 
-import numpy as np
-
-from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 
 DECAY_YEARS = (1.0, 5.0, 20.0)
@@ -58,6 +56,11 @@ class Priors:
         strong_share: The chance that a ψ[k,d] is strong, as it is where a disease belongs to a topic.
         strong_mean: The mean of the strong values.
         strong_sd: Their standard deviation.
+        covariance: In place of the squared exponential, a `pm.gp.cov` function of age for all four Gaussian processes,
+            or one by name, as in `{"disease_age": pm.gp.cov.Matern32(1, ls=12)}`. Each is multiplied by the square of
+            its term's scale. A model keeps only its description.
+        changed: In a fit of a model that was changed in PyMC, how each changed term and added variable was declared.
+            The other fields do not apply to those terms.
     """
 
     age_trend: Annotated[float, Term(("age_component",), ("common",), "lengthscale")] = 1.0
@@ -82,9 +85,16 @@ class Priors:
     strong_share: float | None = None
     strong_mean: float | None = None
     strong_sd: float | None = None
+    covariance: Mapping[str, object] = field(default_factory=dict, hash=False)
+    changed: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
+        if not isinstance(self.covariance, Mapping):
+            object.__setattr__(self, "covariance", dict.fromkeys(PROCESSES, self.covariance))
+        if unknown := [name for name in self.covariance if name not in PROCESSES]:
+            raise DxtopicsError(f"Priors(covariance=) has no {unknown[0]!r}. Choose from {', '.join(PROCESSES)}.")
+        for name in NUMBERS:
+            value = getattr(self, name)
             if value is None and name in FIXED_SCALES:
                 continue
             low, high, wanted = _RANGES.get(name.rpartition("_")[2], (0, math.inf, "a positive number"))
@@ -104,16 +114,8 @@ class Priors:
         return replace(self, **{name: value for name, value in FIXED_SCALES.items() if getattr(self, name) is None})
 
 
-TERMS: dict[str, Term] = {
-    field.name: term for field in fields(Priors) for term in getattr(field.type, "__metadata__", ())
-}
+TERMS: dict[str, Term] = {each.name: term for each in fields(Priors) for term in getattr(each.type, "__metadata__", ())}
+NUMBERS = tuple(each.name for each in fields(Priors) if each.name not in ("covariance", "changed"))
+PROCESSES = tuple(name for name, term in TERMS.items() if term.lengthscale)
+AGE_PROCESSES = tuple(name for name in PROCESSES if "age_component" in TERMS[name].dims)
 FIXED_SCALES = {name: term.start for name, term in TERMS.items() if term.start is not None} | STRONG
-
-
-def gp_basis(ages: Floats, lengthscale: float, variance_kept: float) -> Floats:
-    """(age, component): `basis @ z` is a unit squared-exponential Gaussian process for standard normal z."""
-    values, vectors = np.linalg.eigh(np.exp(-0.5 * ((ages[:, None] - ages) / lengthscale) ** 2))
-    values, vectors = values[::-1], vectors[:, ::-1]
-    count = int(np.searchsorted(np.cumsum(values), variance_kept * len(ages))) + 1
-    signs = np.where(vectors[0, :count] < 0, -1.0, 1.0)
-    return np.ascontiguousarray(vectors[:, :count] * signs * np.sqrt(values[:count]))

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from dxtopics.cohort import Cohort
+from dxtopics.inference.scores import pareto_limit
 from dxtopics.inference.topics.checks.convergence import method_findings
 from dxtopics.inference.topics.checks.findings import Finding, finding
-from dxtopics.inference.topics.checks.leave_one_out import leave_one_out, pareto_limit
+from dxtopics.inference.topics.checks.leave_one_out import leave_one_out
 from dxtopics.inference.topics.results.alignment import similarity
 from dxtopics.inference.topics.results.descriptions import FADED, topic_kinds
 from dxtopics.inference.topics.results.fitted import Fitted

@@ -30,12 +30,14 @@ class Curvature:
         self.affinity_precision = layout.split(precision)["affinity"]
         apart = self.affinity_precision + scale["affinity"] ** 2 * counts.evidence_information
         shared, own = (
-            curves("disease_level", "disease_age", design.age_basis),
+            curves("disease_level", "disease_age", design.basis("disease_age")),
             curves("affinity", "topic_age", design.topic_basis),
         )
         self.blocks = DiseaseBlocks(shared, own, counts.expected, sure, growth - sure, apart[: len(cases)])
 
-        trend, baseline = scale["age_trend"] * design.age_basis, curves("baseline", "baseline_age", design.age_basis)
+        trend = scale["age_trend"] * design.basis("age_trend")
+        baseline = curves("baseline", "baseline_age", design.basis("baseline_age"))
+        self.shares_basis = np.array_equal(design.basis("age_trend"), design.basis("disease_age"))
         self.trend_inverse = np.linalg.inv(
             (trend.T * np.einsum("dtk->t", counts.expected)) @ trend + np.eye(len(trend.T))
         )
@@ -65,7 +67,8 @@ class Curvature:
         curves = np.einsum("kij,jk->ik", self.baseline_inverse, np.vstack([given["baseline"], given["baseline_age"]]))
         result["baseline"][:], result["baseline_age"][:] = curves[0], curves[1:]
 
-        self._trade(given, result, ("age_trend",), "disease_age", n_diseases)
+        if self.shares_basis:
+            self._trade(given, result, ("age_trend",), "disease_age", n_diseases)
         self._trade(given, result, ("topic_level", "carryover"), "affinity", self.affinity_precision.sum(0))
         if "disease_level" in given:
             scale = self.layout.scales

@@ -1,12 +1,12 @@
 """One E-step and one M-step, and the quasi-Newton acceleration that is built from them."""
 
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from dxtopics.arrays import Floats
-from dxtopics.inference.topics.em.curvature import Curvature
 from dxtopics.models.topics.compiled.sums import Counts
 from dxtopics.models.topics.likelihood import sums
 from dxtopics.models.topics.parameters import Layout
@@ -14,6 +14,21 @@ from dxtopics.models.topics.people.parts import Parts
 
 _LONGEST_MOVE = 3.0  # on the logit scale, where a quadratic model of the posterior has stopped meaning much
 _MEMORY = 10
+
+
+class Height(Protocol):
+    """A point of any log posterior, such as that of a model changed in PyMC."""
+
+    @property
+    def log_posterior(self) -> float: ...
+
+    @property
+    def gradient(self) -> Floats: ...
+
+
+class Solver(Protocol):
+    def solve(self, gradient: Floats) -> Floats:
+        """The Newton step for a gradient."""
 
 
 class Point(NamedTuple):
@@ -45,7 +60,7 @@ def e_step(shards: Parts, layout: Layout, z: Floats, with_counts: bool = True) -
     return Point(z, found.log_likelihood, layout.gradient(found.gradient), found.counts, *layout.log_prior(z))
 
 
-def m_step(point: Point, curvature: Curvature) -> Floats:
+def m_step(point: Height, curvature: Solver) -> Floats:
     """The move of β toward expected first diagnoses ÷ expected people at risk, and of Θ toward E[u].
 
     With one free β a cell and a flat prior, this Newton step would come to rest at exactly that ratio. The Gaussian
@@ -56,10 +71,15 @@ def m_step(point: Point, curvature: Curvature) -> Floats:
 
 def climb(shards: Parts, layout: Layout, point: Point, move: Floats, with_counts: bool = True) -> Point | None:
     """The E-step at the end of a move, shortened until the log posterior rises. None if it never does."""
-    length = _LONGEST_MOVE / max(float(np.abs(move * layout.scale).max()), _LONGEST_MOVE)
-    slope = float(point.gradient @ move)
+    largest = float(np.abs(move * layout.scale).max())
+    return line_search(point, move, largest, lambda step: e_step(shards, layout, point.z + step, with_counts))
+
+
+def line_search[P: Height](point: P, move: Floats, largest: float, after: Callable[[Floats], P]) -> P | None:
+    """`climb` on any log posterior. `largest` is the move's largest change to a logit."""
+    length, slope = _LONGEST_MOVE / max(largest, _LONGEST_MOVE), float(point.gradient @ move)
     while length * slope > 1e-14 * abs(point.log_posterior):
-        reached = e_step(shards, layout, point.z + length * move, with_counts)
+        reached = after(length * move)
         if reached.log_posterior > point.log_posterior + 1e-4 * length * slope:
             return reached
         length *= 0.4
@@ -87,11 +107,11 @@ class Acceleration:
         for step, change, _ in old:
             self.remember(step * ratio, (change - step) / ratio + step * ratio)
 
-    def move(self, point: Point, curvature: Curvature) -> Floats:
+    def move(self, point: Height, curvature: Solver) -> Floats:
         if not self.steps:
             # The M-step's blocks overlap, so together they overshoot.
             return 0.4 * m_step(point, curvature)
-        residual, shares = point.gradient, []
+        residual, shares = point.gradient.copy(), []
         for step, change, bend in reversed(self.steps):
             shares.append(float(step @ residual) / bend)
             residual -= shares[-1] * change

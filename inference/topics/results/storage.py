@@ -20,7 +20,12 @@ FORMAT, FORMAT_VERSION = "dxtopics fit", 2
 _REQUIRED = ("posterior", "parameters", "aggregates")
 # Any other group, such as one that a user added, may describe people.
 _SAVED = (*_REQUIRED, "em", "checkpoint", "advi", "sample_stats", "laplace", "hyperparameters")
-_ARRAYS = {"base": ("disease",), "age_basis": ("age", "age_component"), "topic_basis": ("age", "topic_component")}
+_ARRAYS = {
+    "base": ("disease",),
+    "age_basis": ("age", "age_component"),
+    "age_bases": ("process", "age", "age_component"),
+    "topic_basis": ("age", "topic_component"),
+}
 
 
 def write_tree(path: str | os.PathLike[str], design: Design, idata: xr.DataTree, with_log_likelihood: bool) -> None:

@@ -18,6 +18,8 @@ def _from_version_1(settings: Settings, tree: xr.DataTree) -> None:
         *("age_trend", "disease_age", "stratum_effect", "topic_level", "affinity", "topic_age"),
         *("baseline", "baseline_age", "covariate_effect", "carryover", "evidence_weight", "decay"),
     ]
+    # The processes over age had one covariance.
+    tree["design"]["age_bases"] = tree["design"]["age_basis"].expand_dims(process=3)
     # ψ was one normal.
     settings["priors"] |= STRONG
     tree.attrs["levels_pooled"] = 0

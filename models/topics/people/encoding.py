@@ -44,6 +44,7 @@ def encode(cohort: Cohort, design: Design, mean_weight: float | None = None) -> 
         contrasts=contrasts,
         eligible=np.ascontiguousarray(possible[:, : len(design.diseases)]),
         row=order,
+        entered=grid.position(people["entry_age"])[order],
         entry=entry[order],
         exit=exit_[order],
         mortal=mortal[order],

@@ -6,7 +6,7 @@ import numpy as np
 
 from dxtopics.arrays import Flags, Floats, Ints
 
-_BY_PERSON = ("row", "entry", "exit", "mortal", "weight", "covariates")
+_BY_PERSON = ("row", "entered", "entry", "exit", "mortal", "weight", "covariates")
 _BY_RECORD = ("disease", "code", "onset", "active")
 
 
@@ -22,6 +22,7 @@ class Shard(NamedTuple):
     contrasts: Floats  # (group, stratum)
     eligible: Flags  # (group, disease)
     row: Ints  # (person,) position in the cohort
+    entered: Floats  # (person,) the real entry, which may be before the grid or before a landmark
     entry: Floats  # (person,)
     exit: Floats  # (person,)
     mortal: Floats  # (person,) from when death is at risk; 0 if always
