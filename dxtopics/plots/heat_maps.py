@@ -13,8 +13,8 @@ from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.plots import naming, style
 
 _MOST_LINES, _LABEL_WIDTH = 60, 52
-# In inches: a line of a row's label, and what a figure needs besides its rows and its topics' titles.
-_ROW, _MARGIN = 1.05 * style.LINE, 0.6
+# In inches: a line of a row's label, a line of a column's, and the height that a figure needs besides them.
+_ROW, _COLUMN, _MARGIN = 1.05 * style.LINE, 0.88 * style.LINE, 0.6
 _SHARE = "share of the disease's cases"
 
 
@@ -39,9 +39,11 @@ def loadings(fit: Fit, diseases: Iterable[str] | None = None, ax: Axes | None = 
     order = np.lexsort((-shares.max(1), shares.argmax(1)))
     labels = style.disease_names(fit.design, [fit.design.diseases[d] for d in chosen[order]], _LABEL_WIDTH)
     edges, titles = style.row_edges(labels), _titles(fit)
-    width = 1.2 + style.inches(labels) + max(1.1 * style.LINE * style.row_edges(titles)[-1], 1.2)
+    left = 1.2 + style.inches(labels)
+    columns = _columns(titles, style.PAGE[0] - left)
+    width = left + max(_COLUMN * columns[-1], 1.2)
     ax = style.new_axes(ax, width, max(_MARGIN + style.inches(titles) + _ROW * edges[-1], 3.2))
-    _draw(ax, shares[order], edges, titles)
+    _draw(ax, shares[order], edges, columns, titles)
     style.label_rows(ax, labels, edges)
     ax.set_ylabel("disease")
     return ax
@@ -59,12 +61,13 @@ def loadings_by_group(fit: Fit, diseases: Iterable[str] | None = None, ax: Axes 
     labels = [style.plain(f"{name} ({size:,})", 46) for name, size in zip(names, np.diff(edges), strict=True)]
     shown = [fit.design.diseases[d] for d in chosen]
     titles = [style.plain(name, 44) for name in naming.topic_names(fit, shown)]
-    sizes, columns = np.diff(style.row_edges(labels)) + 0.3, style.row_edges(titles, 1.3)
+    sizes, left = np.diff(style.row_edges(labels)) + 0.3, 1.3 + style.inches(labels)
+    columns = _columns(titles, style.PAGE[0] - left)
 
     margin = _MARGIN + style.inches(titles)
     rows = max(_ROW * sizes.sum(), min(0.1 * len(chosen) + 1.5, style.PAGE[1] - margin))
-    ax = style.new_axes(ax, 1.3 + style.inches(labels) + max(0.88 * style.LINE * columns[-1], 1.2), rows + margin)
-    _draw(ax, shares[order], np.arange(len(chosen) + 1.0), titles)
+    ax = style.new_axes(ax, left + max(_COLUMN * columns[-1], 1.2), rows + margin)
+    _draw(ax, shares[order], np.arange(len(chosen) + 1.0), columns, titles)
     ax.hlines(edges, 0, columns[-1], color=style.GREY, lw=0.4, clip_on=False)
     ax.set(ylim=(len(chosen), 0), yticks=[])
     # Small groups are thinner than their names, which therefore move apart and point back at them.
@@ -95,9 +98,14 @@ def _shares(fit: Fit, diseases: Iterable[str]) -> tuple[Ints, Floats]:
     return chosen, fit.loadings().to_numpy()[:, chosen].T
 
 
-def _draw(ax: Axes, shares: Floats, rows: Floats, titles: Sequence[str]) -> None:
-    """The cells between these edges of rows, with a column for each topic that is as wide as its title."""
-    columns = style.row_edges(titles, 1.3)
+def _columns(titles: Sequence[str], room: float) -> Floats:
+    """The edges of columns that hold their titles, and are as even as `room` inches allow."""
+    choices = [style.row_edges(titles, lines) for lines in np.linspace(2, 1.2, 9)]
+    return next((edges for edges in choices if _COLUMN * edges[-1] <= room), choices[-1])
+
+
+def _draw(ax: Axes, shares: Floats, rows: Floats, columns: Floats, titles: Sequence[str]) -> None:
+    """The cells between these edges, with each topic's title below its column."""
     mesh = ax.pcolormesh(columns, rows, shares, cmap=style.SEQUENTIAL, vmin=0, vmax=1, rasterized=len(shares) > 200)
     ax.set_xticks((columns[1:] + columns[:-1]) / 2, titles, size=style.SMALL, linespacing=0.9)
     if not all(title.isdecimal() for title in titles):

@@ -36,9 +36,10 @@ def topic_titles(fit: Fit) -> list[str]:
 
 
 def topic_names(fit: Fit, among: Iterable[str] | None = None) -> list[str]:
-    """Each topic's title or, where that is a bare number, the number with the topic's leading disease."""
-    labels = dict(zip(fit.design.codes, fit.design.labels, strict=True))
-    return [
-        f"{title}: {labels[codes[0]]}" if title.isdecimal() and codes else title
-        for title, codes in zip(topic_titles(fit), leading(fit, 1, among), strict=True)
-    ]
+    """Each topic's title or, where that is a bare number, the number with a leading disease that no other has taken."""
+    labels, names, taken = dict(zip(fit.design.codes, fit.design.labels, strict=True)), topic_titles(fit), set()
+    for topic, codes in enumerate(leading(fit, 3, among)):
+        if names[topic].isdecimal() and codes:
+            taken.add(code := next((code for code in codes if code not in taken), codes[0]))
+            names[topic] += f": {labels[code]}"
+    return names

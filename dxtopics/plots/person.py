@@ -102,10 +102,10 @@ def _mark_diagnoses(ax: Axes, fit: Fit, history: pd.DataFrame) -> None:
     ax.plot(ages, np.ones(len(ages)), "v", color="black", ms=4, clip_on=False)
     named = history.iloc[-_MOST_NAMES:]
     names = style.disease_names(fit.design, named["code"], 34)
-    lines = np.array([style.line_count(name) for name in names])
-    fitting = lines[::-1].cumsum()[::-1] <= _MOST_NAMES
+    lines = np.array([style.line_count(name) + 0.4 for name in names])
+    fitting = lines[::-1].cumsum()[::-1] <= 1.4 * _MOST_NAMES
     ages = named["age"].to_numpy()[fitting]
-    places = style.spread(ages, lines[fitting] * (right - left) / (1.4 * _MOST_NAMES), left, right)
+    places = style.spread(ages, lines[fitting] * (right - left) / (1.45 * _MOST_NAMES), left, right)
     arrow = {"arrowstyle": "-", "color": style.GREY, "lw": 0.5, "relpos": (0.5, 0), "shrinkA": 0}
     for name, at, place in zip(compress(names, fitting), ages, places, strict=True):
         ax.annotate(

@@ -10,6 +10,7 @@ import pandas as pd
 from dxtopics import plots
 from dxtopics.arrays import Flags
 from dxtopics.cohort import Cohort, CohortReport
+from dxtopics.errors import DxtopicsError
 from dxtopics.evaluation.holdout import was_trained_on
 from dxtopics.evaluation.subgroups import levels_of
 from dxtopics.inference.topics.fit import Fit
@@ -39,6 +40,15 @@ def hidden_diseases(fit: Fit, flow: CohortReport | None, rules: Disclosure) -> F
     return hidden
 
 
+def _has_intervals(fit: Fit) -> bool:
+    """False for an EM fit that was saved without them, as one that is interrupted is."""
+    try:
+        fit.draws.for_intervals(1)
+    except DxtopicsError:
+        return False
+    return True
+
+
 class TopicParts:
     """The parts about a fit. They draw on only those diseases, and ages, that enough people stand behind."""
 
@@ -50,6 +60,7 @@ class TopicParts:
         self.labels = dict(zip(self.design.codes, self.design.labels, strict=True))
         self.titles = np.array(naming.topic_titles(fit), dtype=object)
         self.fewest = max(rules.limit + 1, FEWEST_PEOPLE)
+        self.has_intervals = _has_intervals(fit)
         self.diseases = pd.DataFrame(
             {
                 "code": self.design.diseases,
@@ -101,7 +112,7 @@ class TopicParts:
     def covariates(self, cohort: Cohort | None) -> Iterator[Part]:
         if not self.design.covariates:
             return
-        rows = self.fit.covariate_effects().reset_index()
+        rows = self.fit.covariate_effects(0.95 if self.has_intervals else None).reset_index()
         terms = [term for column in self.design.covariates for term in self._safe_terms(column, cohort)]
         safe = rows[rows["covariate"].isin(terms)].assign(topic=lambda own: self.titles[own["topic"]])
         if len(safe):
@@ -110,8 +121,13 @@ class TopicParts:
                 "with no history. It is not a hazard ratio."
             )
             columns = {"covariate": "covariate", "per": "per", "topic": "topic"}
-            safe = safe[[*columns, *(f"ratio{bound}" for bound in _BOUNDS)]]
-            yield Table("covariates", caption, safe, {**columns, "ratio": ("factor (95% interval)", ".2f")})
+            safe = safe.filter([*columns, *(f"ratio{bound}" for bound in _BOUNDS)])
+            yield Table(
+                "covariates",
+                caption,
+                safe,
+                {**columns, "ratio": ("factor" + " (95% interval)" * self.has_intervals, ".2f")},
+            )
         if len(safe) < len(rows):
             yield Text("Levels of covariates are left out where few people have them, or their number is not known.")
 
@@ -156,16 +172,17 @@ class TopicParts:
             return
         caption = (
             "First diagnoses per 1,000 at risk in one age bin while a topic is active, for its leading diseases, "
-            f"midway between the sexes, with {_BANDS:.0%} credible intervals."
+            f"midway between the sexes{f', with {_BANDS:.0%} credible intervals' * self.has_intervals}."
         )
-        panels = partial(plots.topic_panels, fit, diseases=self.shown, interval=_BANDS, min_people=self.fewest)
+        bands = _BANDS if self.has_intervals else None
+        panels = partial(plots.topic_panels, fit, diseases=self.shown, interval=bands, min_people=self.fewest)
         for page, topics in enumerate(batched(range(self.design.n_topics), _PANELS_A_PAGE), 1):
             name = "hazards" if page == 1 else f"hazards-{page}"
             yield Picture(name, caption, partial(panels, topics))
-        values = hazard_curves(fit, pairs, None, _BANDS, self.fewest).reshape(-1, len(_BOUNDS))
+        values = hazard_curves(fit, pairs, None, bands, self.fewest).reshape(len(pairs) * self.design.grid.count, -1)
         (disease, topic), ages = np.repeat(pairs, self.design.grid.count, axis=0).T, self.design.grid.ages
         rows = self.diseases.iloc[disease, :2].assign(topic=self.titles[topic], age=np.tile(ages, len(pairs)))
-        rows = rows.assign(**{f"hazard{bound}": column for bound, column in zip(_BOUNDS, values.T, strict=True)})
+        rows = rows.assign(**{f"hazard{bound}": column for bound, column in zip(_BOUNDS, values.T, strict=False)})
         yield Table("hazards", caption, rows.dropna(subset="hazard"))
 
     def diagnostics(self) -> Iterator[Part]:

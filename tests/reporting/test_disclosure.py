@@ -83,6 +83,13 @@ def test_an_old_fits_levels_are_named_only_where_its_own_people_vouch_for_them(s
     assert named(None) == named(test) == {"score1"} and named(fit.model.cohort) == {"site", "score1"}
 
 
+def test_a_fit_that_was_saved_without_intervals_is_exported_without_them(study, tmp_path):
+    fit = study[0]
+    dx.export(dx.Fit(fit.design, fit.idata.drop_nodes("laplace")), tmp_path)
+    assert list(pd.read_csv(tmp_path / "hazards.csv"))[-1] == "hazard"
+    assert list(pd.read_csv(tmp_path / "covariates.csv"))[-1] == "ratio"
+
+
 def test_kinds_names_and_checks_that_were_not_run_are_called_so(study, monkeypatch):
     monkeypatch.setattr(descriptions, "topic_kinds", lambda _: ["quiet", "faded"])
     fit, titles = study[0].with_names({1: "_second"}), ["0 (quiet)", "1: _second (faded)"]
