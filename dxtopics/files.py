@@ -1,5 +1,6 @@
 """The guard that every writer shares. No output replaces an input, and an output appears whole or not at all."""
 
+import atexit
 import os
 import shutil
 import signal
@@ -171,3 +172,16 @@ def _explained(path: PathName) -> Iterator[None]:
         yield
     except OSError as error:
         raise DxtopicsError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def find_room_for_pytensor() -> None:
+    """Give PyTensor a temporary folder if it could not make its own, as with a secure container's read-only home."""
+    # Path.home() would fail for a user who has no home at all.
+    home, flags = Path(os.path.expanduser("~")), os.environ.get("PYTENSOR_FLAGS", "")  # noqa: PTH111
+    is_chosen = "compiledir" in flags or "PYTENSORRC" in os.environ or os.access(home / ".pytensorrc", os.R_OK)
+    if is_chosen or os.access(home, os.W_OK) or os.access(home / ".pytensor", os.W_OK):
+        return
+    with suppress(OSError):
+        folder = tempfile.mkdtemp(prefix="dxtopics-pytensor-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={folder},{flags}".rstrip(",")

@@ -13,6 +13,7 @@ from dxtopics.cli.evaluation import evaluate, export, report
 from dxtopics.cli.fitting import fit
 from dxtopics.cli.prediction import predict, project
 from dxtopics.cli.query import query
+from dxtopics.cli.scores import scores
 from dxtopics.cli.simulation import simulate
 from dxtopics.cli.stopping import stopped_by_signals
 from dxtopics.errors import DxtopicsError, printable
@@ -33,6 +34,7 @@ app.command()(project)
 app.command()(evaluate)
 app.command()(report)
 app.command()(export)
+app.command()(scores)
 app.command()(simulate)
 app.command()(query)
 
