@@ -1,8 +1,9 @@
 """Whether the method that made a fit did its work: optimisers converged, and chains agree."""
 
+import math
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -12,6 +13,9 @@ from dxtopics.inference.topics.checks.findings import Finding, finding
 from dxtopics.inference.topics.results.fitted import Fitted
 
 HIGHEST_R_HAT, LOWEST_ESS = 1.01, 400
+_IDENTIFIED = ("loadings", "population_activation", "hazard", "covariate_effect")
+# Chains are lengthened by this much more than seems needed, since another stretch must tune again.
+_MARGIN = 1.3
 
 
 def method_findings(fit: Fitted) -> Iterator[Finding]:
@@ -19,9 +23,36 @@ def method_findings(fit: Fitted) -> Iterator[Finding]:
     return _optimiser(fit) if fit.method in ("em", "advi") else sampling_findings(fit)
 
 
-def with_verdict[F: Fitted](fit: F) -> F:
+class Mixing(NamedTuple):
+    """The worst R-hat and bulk effective size among what the data identify and any hyperparameters, and where."""
+
+    r_hat: float
+    r_hat_of: str
+    ess: float
+    ess_of: str
+    draws: int
+
+    @classmethod
+    def of(cls, fit: Fitted) -> Self:
+        from arviz_stats.base.array import array_stats
+
+        variables = {name: each for name, each in fit.idata["posterior"].data_vars.items() if name in _IDENTIFIED}
+        if "hyperparameters" in fit.idata:
+            variables |= dict(fit.idata["hyperparameters"].to_dataset().drop_dims("person", errors="ignore"))
+        n_chains, n_draws = fit.draws.chains.shape[:2]
+        r_hat = _extreme(variables, array_stats.rhat, np.argmax) if n_chains > 1 else (1.0, "")
+        return cls(*r_hat, *_extreme(variables, array_stats.ess, np.argmin), n_draws)
+
+    def draws_wanted(self) -> int:
+        """How many more draws a chain should take: none if both tests are met, and at most as many again."""
+        # R-hat's excess over 1 shrinks as the effective size grows.
+        shortfall = max((self.r_hat - 1) / (HIGHEST_R_HAT - 1), LOWEST_ESS / self.ess)
+        return 0 if shortfall <= 1 else math.ceil(self.draws * min(_MARGIN * shortfall - 1, 1) / 100) * 100
+
+
+def with_verdict[F: Fitted](fit: F, mixing: Mixing | None = None) -> F:
     """Record whether the chains converged, and warn if they did not."""
-    if problems := [each.message for each in sampling_findings(fit) if not each.passed]:
+    if problems := [each.message for each in sampling_findings(fit, mixing) if not each.passed]:
         fit.idata.attrs["converged"] = 0
         warnings.warn(
             f"The chains have not converged. {' '.join(problems)} fit.diagnose() says what to try.",
@@ -39,39 +70,40 @@ def _optimiser(fit: Fitted) -> Iterator[Finding]:
     advice = "Continue with fit(model, start=this_fit), or raise max_iterations."
     if fit.method == "advi":
         advice = "Raise max_iterations or batch_size, or use method='nuts'."
-        message += " It is an approximation, whose intervals tend to be too narrow."
     yield finding("convergence", fit.converged, message, advice)
 
 
-def sampling_findings(fit: Fitted) -> Iterator[Finding]:
-    """R-hat, effective size and divergences, over what the data identify and any hyperparameters."""
-    from arviz_stats.base.array import array_stats
-
-    variables = dict(fit.idata["posterior"].data_vars)
-    if "hyperparameters" in fit.idata:
-        variables |= dict(fit.idata["hyperparameters"].to_dataset().drop_dims("person", errors="ignore"))
+def sampling_findings(fit: Fitted, mixing: Mixing | None = None) -> Iterator[Finding]:
+    """R-hat, effective size and divergences."""
     n_chains, n_draws = fit.draws.chains.shape[:2]
+    if fit.method == "pymc" and n_chains == 1:
+        yield finding(
+            "convergence",
+            False,
+            "One set of draws cannot show convergence: an approximation's are independent however poor it is.",
+            "Check the approximation's own history, or sample several chains.",
+        )
     if n_draws < 4:
         yield finding("effective size", False, f"There are only {n_draws} draws a chain.", "Raise draws.")
         return
+    r_hat, where, ess, ess_of, _ = mixing or Mixing.of(fit)
+    longer = "Continue with fit(model, 'nuts', start=this_fit)" if "nuts" in fit.idata else "Sample for longer"
     if n_chains > 1:
-        r_hat, where = _extreme(variables, array_stats.rhat, np.argmax)
         yield finding(
             "R-hat",
             r_hat <= HIGHEST_R_HAT,
             f"The largest R-hat is {r_hat:.3f}, for {where}; chains agree up to {HIGHEST_R_HAT}.",
-            "Raise draws and tune."
+            f"{longer}."
             if r_hat < 1.1
             else "If more draws do not help, the chains have found different topics: use fewer topics.",
         )
     elif fit.method == "nuts":
         yield finding("R-hat", False, "One chain cannot show whether chains agree.", "Use chains=4.")
-    ess, where = _extreme(variables, array_stats.ess, np.argmin)
     yield finding(
         "effective size",
         ess >= LOWEST_ESS,
-        f"The smallest bulk effective size is {ess:,.0f}, for {where}; intervals need {LOWEST_ESS}.",
-        f"Use about draws={int(np.ceil(1.2 * n_draws * LOWEST_ESS / ess / 100)) * 100}.",
+        f"The smallest bulk effective size is {ess:,.0f}, for {ess_of}; intervals need {LOWEST_ESS}.",
+        f"{longer}, to about draws={math.ceil(_MARGIN * n_draws * LOWEST_ESS / ess / 100) * 100} in all.",
     )
     if "sample_stats" in fit.idata and "diverging" in fit.idata["sample_stats"]:
         count = int(fit.idata["sample_stats"]["diverging"].sum())

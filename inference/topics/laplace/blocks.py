@@ -1,12 +1,13 @@
-"""The normal approximation for a large model: one block of the Hessian for each disease."""
+"""A first approximation to the Hessian, with one block for each disease."""
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from dxtopics.arrays import Flags, Floats, Ints
-from dxtopics.inference.topics.laplace.gaussians import information_rows, inverse_root
+from dxtopics.arrays import Floats, Ints
+from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics.em.steps import e_step
+from dxtopics.inference.topics.laplace.gaussians import inverse_root
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.intervals import MAX_CELLS
 from dxtopics.models.topics.compiled.tables import Tables
@@ -14,27 +15,40 @@ from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.people.shard import Shard
 
+# The step in z of a difference of gradients.
+_NUDGE = 1e-6
 
-def block_information(shards: Parts, layout: Layout, z: Floats, shown_ages: Flags) -> xr.Dataset:
-    """The sums over people that `BlockRoot` needs. None is by both disease and age, so they are safe to save."""
+
+def block_root(shards: Parts, layout: Layout, z: Floats) -> "BlockRoot":
+    """The blocks at a mode z, for six passes over the people."""
     design, tables = layout.design, layout.tables(z)
+    n_codes, n_own = _block_positions(layout)[0].shape
+    if n_codes * n_own**2 > MAX_CELLS:
+        raise DxtopicsError(
+            f"{design.n_topics} topics of {n_codes:,} codes are too many for intervals. "
+            "Use fewer topics, or a higher min_cases."
+        )
     counts = quantities.expected_counts(shards, design, tables)
     total, first, second = shards.sum(_stratum_moments, tables)
     mean, square = np.array([first, second]) / np.maximum(total, 1e-300)
-    decay = layout.slices["decay"]
-    return xr.Dataset(
-        {
-            "certainty": (("disease", "topic"), (counts.certainty / (counts.cases.sum(1) + 1e-300)).clip(0, 1)),
-            "evidence_information": (("code", "topic"), counts.evidence_information),
-            "baseline_information": (("age", "topic"), counts.baseline_information * shown_ages[:, None]),
-            "contrast_mean": (("stratum", "disease"), mean),
-            "contrast_variance": (("stratum", "disease"), (square - mean**2).clip(0)),
-            "decay_information": (
-                ("timescale", "other_timescale"),
-                information_rows(shards, layout, z, range(decay.start, decay.stop))[:, decay],
-            ),
-        }
-    )
+    sums = {
+        "certainty": (counts.certainty / (counts.cases.sum(1) + 1e-300)).clip(0, 1),
+        "evidence_information": counts.evidence_information,
+        "baseline_information": counts.baseline_information,
+        "contrast_mean": mean,
+        "contrast_variance": (square - mean**2).clip(0),
+        "decay_information": _decay_information(shards, layout, z),
+    }
+    # Half of what was seen and half of what was expected, since a rare disease has no case at most ages.
+    return BlockRoot(layout, layout.prior_precision(z), (counts.cases + counts.expected) / 2, sums)
+
+
+def _decay_information(shards: Parts, layout: Layout, z: Floats) -> Floats:
+    """Minus the log-likelihood's Hessian for the decay, from differences of gradients."""
+    at = layout.positions["decay"]
+    moved = [z + _NUDGE * (np.arange(layout.size) == position) for position in at]
+    scores = np.array([e_step(shards, layout, each, with_counts=False).score[at] for each in (z, *moved)])
+    return np.asarray((scores[0] - scores[1:]) / _NUDGE)
 
 
 def _stratum_moments(shard: Shard, tables: Tables) -> tuple[Floats, Floats, Floats]:
@@ -45,20 +59,20 @@ def _stratum_moments(shard: Shard, tables: Tables) -> tuple[Floats, Floats, Floa
 
 
 class BlockRoot:
-    """For a model whose whole Hessian is out of reach: one block a disease, joined by the terms that all share.
+    """One block a disease, joined by the terms that all share.
 
     A case informs its disease's hazards by E[u] E[u]ᵀ, so doubt about its topic is kept. What is left out is the
     trade between how often a topic is active and how much it produces.
 
     Args:
         layout: The model.
+        precision: The prior's, entry by entry.
         cases: (disease, age, topic) expected first diagnoses.
-        information: From `block_information`.
+        sums: The other sums over people, as `block_root` makes them.
     """
 
-    def __init__(self, layout: Layout, cases: Floats, information: xr.Dataset) -> None:
-        sums = {str(name): values.to_numpy() for name, values in information.items()}
-        n_codes = len(layout.design.codes)
+    def __init__(self, layout: Layout, precision: Floats, cases: Floats, sums: dict[str, Floats]) -> None:
+        n_codes, own_precision = len(layout.design.codes), np.append(precision, 1)
         self.own, self.shared = _block_positions(layout)
         n_own, n_shared = self.own.shape[1], len(self.shared)
         cases, certainty = _for_codes(cases, n_codes), _for_codes(sums["certainty"], n_codes)
@@ -73,13 +87,13 @@ class BlockRoot:
         remainder = np.zeros((n_shared, n_shared))
         for d in range(n_codes):
             block = scales * one_disease(cases[d], sure[d], sums["evidence_information"][d], means[d], variances[d])
-            lower = linalg.cholesky(block[:n_own, :n_own] + np.eye(n_own), lower=True)
+            lower = linalg.cholesky(block[:n_own, :n_own] + np.diag(own_precision[self.own[d]]), lower=True)
             root = linalg.lapack.dtrtri(lower, lower=1)[0].T
             explained = root.T @ block[:n_own, n_own:]
             self.own_root[d], self.reaction[d] = root, -root @ explained
             remainder += block[n_own:, n_own:] - explained.T @ explained
-        self.shared_root = inverse_root(remainder)
-        self.rest, self.rest_root = _activation_root(layout, sums)
+        self.shared_root = inverse_root(remainder, precision[self.shared])
+        self.rest, self.rest_root = _activation_root(layout, precision, sums)
         placed = np.concatenate([self.own.ravel(), self.shared, self.rest])
         if unknown := [name for name, at in layout.positions.items() if not np.isin(at, placed).all()]:
             raise NotImplementedError(f"The blocks have no place for the term {unknown[0]!r}.")
@@ -102,11 +116,6 @@ class BlockRoot:
         return pulled[:-1]
 
 
-def blocks_fit_in_memory(layout: Layout) -> bool:
-    n_codes, n_own = _block_positions(layout)[0].shape
-    return bool(n_codes * n_own**2 <= MAX_CELLS)
-
-
 def _for_codes[T: np.generic](values: NDArray[T], n_codes: int, fill: int = 0) -> NDArray[T]:
     """An array by disease, lengthened with rows for the history-only codes."""
     return np.concatenate([values, np.full((n_codes - len(values), *values.shape[1:]), fill)])
@@ -116,7 +125,8 @@ def _block_positions(layout: Layout) -> tuple[Ints, Ints]:
     """Where in z each code's own terms are, and the shared ones. Terms that a code lacks lie past the end."""
     at, n_codes = layout.positions, len(layout.design.codes)
     shape = at["topic_age"].reshape(len(at["topic_age"]), -1)
-    own = (at["disease_age"], at["affinity"], shape, at["evidence_weight"][:, None], at["stratum_effect"].T)
+    level = [at["disease_level"][:, None]] if "disease_level" in at else []
+    own = (*level, at["disease_age"], at["affinity"], shape, at["evidence_weight"][:, None], at["stratum_effect"].T)
     shared = np.concatenate([at["age_trend"], at["topic_level"], at["carryover"]])
     return np.hstack([_for_codes(each, n_codes, layout.size) for each in own]), shared
 
@@ -138,7 +148,9 @@ class DiseaseInformation:
 
     def __init__(self, layout: Layout) -> None:
         design, n_topics = layout.design, layout.design.n_topics
-        self.curve, self.by_topic = design.age_basis, np.column_stack([np.ones(design.grid.count), design.topic_basis])
+        n_level = int("disease_level" in layout.dims)
+        self.curve = np.hstack([np.ones((design.grid.count, n_level)), design.age_basis])
+        self.by_topic = np.column_stack([np.ones(design.grid.count), design.topic_basis])
         n_curve, n_by_topic = self.curve.shape[1], self.by_topic.shape[1]
         self.products = (self.by_topic[:, :, None] * self.by_topic[:, None]).reshape(design.grid.count, -1).T
         at = n_curve + np.arange(n_by_topic * n_topics).reshape(n_by_topic, n_topics)
@@ -148,7 +160,8 @@ class DiseaseInformation:
         weight = n_curve + at.size
         self.n_own = weight + 1 + layout.shapes["stratum_effect"][0]
         self.hazards, self.strata = slice(weight), slice(weight + 1, self.n_own)
-        self.like = np.concatenate([np.arange(self.n_own), np.arange(n_curve), at[0], np.full(n_topics, weight)])
+        shared = [np.arange(n_level, n_curve), at[0], np.full(n_topics, weight)]
+        self.like = np.concatenate([np.arange(self.n_own), *shared])
         self.evidence = np.stack([at[0], np.full(n_topics, weight), len(self.like) - n_topics + np.arange(n_topics)])
 
     def _slopes(self, weights: Floats) -> Floats:
@@ -176,15 +189,17 @@ class DiseaseInformation:
         return block
 
 
-def _activation_root(layout: Layout, sums: dict[str, Floats]) -> tuple[Ints, sparse.csr_array]:
+def _activation_root(layout: Layout, precision: Floats, sums: dict[str, Floats]) -> tuple[Ints, sparse.csr_array]:
     """The positions of the parameters that only Θ uses, and their root: a block for each topic, and one for decay."""
     design, scales, at = layout.design, layout.scales, layout.positions
     curves = np.column_stack(
         [np.full(design.grid.count, scales["baseline"]), scales["baseline_age"] * design.age_basis]
     )
     by_topic = np.column_stack([at["baseline"], at["baseline_age"].T])
-    roots = [inverse_root((curves.T * weights) @ curves) for weights in sums["baseline_information"].T]
-    effect = np.diag((1 + scales["covariate_effect"] ** 2 * sums["baseline_information"].sum(0)) ** -0.5)
-    roots += [inverse_root(sums["decay_information"]), *[effect] * len(at["covariate_effect"])]
+    by_age = sums["baseline_information"].T
+    roots = [inverse_root((curves.T * by_age[k]) @ curves, precision[own]) for k, own in enumerate(by_topic)]
+    roots.append(inverse_root(sums["decay_information"], precision[at["decay"]]))
+    effect = scales["covariate_effect"] ** 2 * by_age.sum(1)
+    roots += [np.diag((precision[own] + effect) ** -0.5) for own in at["covariate_effect"]]
     positions = np.concatenate([by_topic.ravel(), at["decay"], at["covariate_effect"].ravel()])
     return positions, sparse.block_diag([sparse.csr_array(root) for root in roots], format="csr")

@@ -1,27 +1,29 @@
 """Mending a root in the few directions in which it is far from the posterior's curvature."""
 
-from collections.abc import Callable
-
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from dxtopics.arrays import Floats
-from dxtopics.inference.topics.laplace.gaussians import Root
+from dxtopics.inference.topics.laplace.gaussians import Gradient, Root
 
-type Gradient = Callable[[Floats], Floats]
+type Singles = NDArray[np.float32]
 
 # The step of a difference of gradients, in standard deviations.
 _NUDGE = 1e-4
 # A direction whose curvature is within this factor of the root's is left alone.
 _CLOSE = 1.3
+_CHECKING_STEPS = 20
+# A remainder this short is rounding, and the search goes on from a random direction.
+_NOTHING_NEW = 1e-5
 
 
 class CorrectedRoot:
     """A root, stretched along some orthonormal `directions` (direction, parameter) of its white coordinates."""
 
-    def __init__(self, base: Root, directions: Floats, stretch: Floats) -> None:
+    def __init__(self, base: Root, directions: Floats | Singles, stretch: Floats) -> None:
         # Single precision halves the time of each product; a root needs no more.
-        self.base, self.directions, self.stretch = base, directions.astype(np.float32), stretch
+        self.base, self.directions, self.stretch = base, np.asarray(directions, np.float32), stretch
 
     def _stretched(self, white: Floats) -> Floats:
         along = (white.T.astype(np.float32) @ self.directions.T) * (self.stretch - 1).astype(np.float32)
@@ -49,29 +51,40 @@ def corrected(
         least_precision: Entry by entry, such as the prior's. A search stops short of the peak, where the curvature
             may be nil or negative, so no direction is made wider than this allows.
     """
-    curvatures, directions = ritz_pairs(root, gradient, mode, rng, steps)
+    curvatures, directions = ritz_pairs(root, gradient, mode, rng.standard_normal(len(mode)), steps)
     wrong = (curvatures < 1 / _CLOSE) | (curvatures > _CLOSE)
     curvatures, directions = curvatures[wrong], directions[wrong]
     least = [np.sum(least_precision * np.square(root.colour(direction))) for direction in directions]
     return CorrectedRoot(root, directions, np.maximum(curvatures, least) ** -0.5)
 
 
-def ritz_pairs(
-    root: Root, gradient: Gradient, mode: Floats, rng: np.random.Generator, steps: int
-) -> tuple[Floats, Floats]:
+def missed_width(root: Root, gradient: Gradient, mode: Floats, weights: Floats) -> float:
+    """The standard deviation of weights · z under the Hessian, as a multiple of that under the root."""
+    start = root.pull_back(weights)
+    curvatures, directions = ritz_pairs(root, gradient, mode, start, _CHECKING_STEPS)
+    return float(np.sqrt(np.sum(np.square(directions @ start) / np.abs(curvatures)) / (start @ start)))
+
+
+def ritz_pairs(root: Root, gradient: Gradient, mode: Floats, start: Floats, steps: int) -> tuple[Floats, Floats]:
     """Curvatures in the root's white coordinates, ascending, and their directions, by Lanczos's method.
 
     The extreme ones are the first to become eigenvalues of the whitened Hessian.
     """
-    steps, at_mode = min(steps, len(mode)), gradient(mode)
+    steps, at_mode, rng = min(steps, len(mode)), gradient(mode), np.random.default_rng(0)
     basis, projected = np.empty((steps, len(mode)), np.float32), np.zeros((steps, steps))
-    vector = rng.standard_normal(len(mode))
+    vector = start
     for step in range(steps):
-        # Rounding brings back directions that were found already, unless they are taken out twice.
-        for _ in range(2):
-            vector = vector - (basis[:step] @ vector.astype(np.float32)) @ basis[:step]
+        if np.linalg.norm(vector) <= _NOTHING_NEW * (step > 0):
+            vector = _without(basis[:step], rng.standard_normal(len(mode)))
+        # Rounding brings back directions that were found already, unless they are taken out a second time.
+        vector = _without(basis[:step], vector)
         basis[step] = vector / np.linalg.norm(vector)
-        vector = root.pull_back(at_mode - gradient(mode + _NUDGE * root.colour(basis[step].astype(float)))) / _NUDGE
-        projected[step, : step + 1] = basis[: step + 1] @ vector.astype(np.float32)
+        product = root.pull_back(at_mode - gradient(mode + _NUDGE * root.colour(basis[step].astype(float)))) / _NUDGE
+        projected[step, : step + 1] = along = basis[: step + 1] @ product.astype(np.float32)
+        vector = product - along @ basis[: step + 1]
     curvatures, mixtures = linalg.eigh(projected, lower=True)
     return curvatures, mixtures.T.astype(np.float32) @ basis
+
+
+def _without(basis: Singles, vector: Floats) -> Floats:
+    return np.asarray(vector - (basis @ vector.astype(np.float32)) @ basis)

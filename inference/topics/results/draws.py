@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from dxtopics.arrays import Floats, Ints
-from dxtopics.inference.topics.results.intervals import DRAWS, check_interval, mean_of, with_bounds
+from dxtopics.inference.topics.results.intervals import DRAWS, Interval, check_interval, mean_of, with_bounds
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.parameters import Layout
 
@@ -53,7 +53,7 @@ class Draws:
         """Put into the tree whatever intervals will need once the training people are gone."""
 
     def estimate(
-        self, function: Callable[[Tables], Floats], interval: float | None = None, diseases: Ints | None = None
+        self, function: Callable[[Tables], Floats], interval: Interval = None, diseases: Ints | None = None
     ) -> Floats:
         """The point estimate of any function of the model's tables, with a last axis of bounds if asked for.
 

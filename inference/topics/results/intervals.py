@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
+from scipy.special import expit, logit, ndtri
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
+
+# The probability of an interval, or "draws" for the draws themselves, or None for the estimate alone.
+type Interval = float | Literal["draws"] | None
 
 BOUNDS = ["estimate", "lower", "upper"]
 # How many draws stand behind an estimate or its interval.
@@ -16,11 +20,13 @@ DRAWS = 200
 MAX_CELLS = 300_000_000
 # How many numbers may be held at once while quantiles are taken over draws.
 CELLS_AT_ONCE = 20_000_000
+# Too few draws fall outside an interval of more than this probability to place its bounds.
+_RESOLVED = 0.98
 
 
-def check_interval(interval: float | None) -> None:
-    if interval is not None and (isinstance(interval, bool) or not 0 < interval < 1):
-        raise DxtopicsError(f"interval is a probability between 0 and 1, such as 0.9, not {interval!r}.")
+def check_interval(interval: Interval) -> None:
+    if interval not in (None, "draws") and (isinstance(interval, bool | str) or not 0 < interval < 1):
+        raise DxtopicsError(f"interval is a probability between 0 and 1, such as 0.9, or 'draws', not {interval!r}.")
 
 
 def check_counts(**counts: tuple[Any, int]) -> None:
@@ -44,20 +50,40 @@ def mean_of(values: Iterable[Floats]) -> Floats:
     return np.asarray(total / count) if count > 1 else total
 
 
-def with_bounds(estimate: Floats, draws: Iterable[Floats], interval: float) -> Floats:
-    """(..., bound): the estimate, and the equal-tailed interval of the draws."""
+def with_bounds(estimate: Floats, draws: Iterable[Floats], interval: float | Literal["draws"]) -> Floats:
+    """(..., bound): the estimate, and the equal-tailed interval of the draws. Or (..., draw), the draws themselves."""
     values = np.stack(list(draws))
+    if interval == "draws":
+        return np.moveaxis(values, 0, -1)
     # Sorting is several times faster than the partitions of np.quantile. It puts any NaN last.
     values.sort(axis=0)
     bounds = []
     for place in np.array([1 - interval, 1 + interval]) / 2 * (len(values) - 1):
         below, above = values[math.floor(place)], values[math.ceil(place)]
         bounds.append(np.where(np.isnan(values[-1]), np.nan, below + (above - below) * (place % 1)))
+    if interval > _RESOLVED and len(values) > 1:
+        lower, upper = _normal_bounds(values, interval)
+        bounds = [np.minimum(bounds[0], lower), np.maximum(bounds[1], upper)]
     return np.stack([estimate, *bounds], axis=-1)
 
 
+def _normal_bounds(ordered: Floats, interval: float) -> Floats:
+    """(2, ...): a normal's bounds, on the logit scale for probabilities and the log scale for other positive values."""
+    tails = ndtri(np.array([1 - interval, 1 + interval]) / 2)
+    is_positive = ordered[0] > 0
+    is_share = is_positive & (ordered[-1] < 1)
+    with np.errstate(all="ignore"):
+        scaled = np.where(is_share, logit(ordered), np.where(is_positive, np.log(ordered), ordered))
+        bounds = scaled.mean(0) + np.multiply.outer(tails, scaled.std(0, ddof=1))
+        bounds = np.where(is_share, expit(bounds), np.where(is_positive, np.exp(bounds), bounds))
+    # Draws that reach exactly 0 or 1 are probabilities too.
+    return np.where((ordered[0] == 0) | (ordered[-1] == 1), ordered[[0, -1]], bounds)
+
+
 def labelled(values: Floats, dims: Sequence[str], coords: Mapping[str, Any], name: str, **attrs: Any) -> xr.DataArray:
-    """An array with named axes. One axis more than `dims` is `bound`."""
-    if values.ndim > len(dims):
+    """An array with named axes. One axis more than `dims` is `bound`, or `draw` if the interval says so."""
+    if values.ndim > len(dims) and attrs.get("interval") == "draws":
+        dims, coords = (*dims, "draw"), {**coords, "draw": np.arange(values.shape[-1])}
+    elif values.ndim > len(dims):
         dims, coords = (*dims, "bound"), {**coords, "bound": BOUNDS}
     return xr.DataArray(values, dims=dims, coords={dim: coords[dim] for dim in dims}, name=name, attrs=attrs)

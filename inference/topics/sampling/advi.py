@@ -14,6 +14,7 @@ from pytensor.graph.basic import Apply
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.em.steps import e_step
+from dxtopics.inference.topics.laplace.subsets import regrouped
 from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import DRAWS, check_counts
@@ -21,13 +22,12 @@ from dxtopics.inference.topics.sampling.target import Attributes, LogDensity, Ta
 from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, find_mode
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts
-from dxtopics.models.topics.people.shard import Shard
 from dxtopics.models.topics.pymc.ops import PythonOp, ValueAndGradient
 
 _WINDOW, _LEARNING_RATE = 500, 0.03
 # A minibatch holds about this many person-bins, unless it would then hold fewer diagnoses than this.
 _BATCH_BINS, _BATCH_DIAGNOSES = 250_000, 10_000
-# Up to this many parameters the whole Hessian is affordable, and PyTensor's own steps are quicker run than compiled.
+# Up to this many parameters PyTensor's own steps are quicker run than compiled.
 _SMALL = 2_000
 
 
@@ -54,8 +54,7 @@ def fit_advi(
 
     mode = find_mode(model, start, seed, progress)
     size, rng = mode.layout.size, np.random.default_rng(seed)
-    # The Hessian's passes are over everyone, and should not outweigh the steps.
-    posterior = Whitened(mode, full_hessian=size <= _SMALL and size * n_batches <= 5 * _SMALL)
+    posterior = Whitened(mode)
     target = replace(posterior.target(shards), log_density=Minibatches(posterior, shards, n_batches, rng))
     draws = draws or (5 * DRAWS if size <= _SMALL and n_batches == 1 else DRAWS)
     fit = run_advi(
@@ -131,25 +130,11 @@ class Minibatches:
 
 
 def _deal(shards: LocalParts, count: int, rng: np.random.Generator) -> list[LocalParts]:
-    """Random batches of the same size. Each is two shards, for two threads, however many the cohort has."""
+    """Random batches of the same size."""
     sizes = [len(shard.row) for shard in shards.items]
     owners = np.split(rng.permutation(sum(sizes)) % count, np.cumsum(sizes)[:-1])
-    batches = []
-    for batch in range(count):
-        taken = [shard.take(np.flatnonzero(owner == batch)) for shard, owner in zip(shards.items, owners, strict=True)]
-        halves = ([part for part in taken[first::2] if len(part.row)] for first in (0, 1))
-        batches.append(LocalParts([_joined(half) for half in halves if half]))
-    return batches
-
-
-def _joined(shards: list[Shard]) -> Shard:
-    """One shard with the groups of several, one after another."""
-    joined = Shard(*map(np.concatenate, zip(*shards, strict=True)))
-    starts = {
-        name: np.cumsum(np.concatenate([[0], *(np.diff(getattr(shard, name)) for shard in shards)]))
-        for name in ("group_start", "record_start")
-    }
-    return joined._replace(**starts)
+    pairs = list(zip(shards.items, owners, strict=True))
+    return [regrouped([shard.take(np.flatnonzero(owner == batch)) for shard, owner in pairs]) for batch in range(count)]
 
 
 class _Density(ValueAndGradient, PythonOp):

@@ -1,59 +1,67 @@
-"""Fitting by NUTS: nutpie, started around the EM mode and whitened there."""
+"""Fitting by NUTS: chains that start around the EM mode, and run on until they agree."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import nutpie
 import xarray as xr
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.checks.convergence import with_verdict
+from dxtopics.inference.topics.checks.convergence import Mixing, with_verdict
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_counts
+from dxtopics.inference.topics.sampling.chains import Settings, run_chains
 from dxtopics.inference.topics.sampling.target import Attributes, Target
-from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, find_mode
+from dxtopics.inference.topics.sampling.whitened import MOST_KEPT, Whitened, check_draws_fit, find_mode, is_of
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts, thread_count
 
-# The whole Hessian costs a pass a parameter, far less than the chains; the limit is its product in every gradient.
-_MOST_DENSE_PARAMETERS = 4_000
-# nutpie's names for what ArviZ reads, as PyMC spells them.
-_STATISTICS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "logp": "lp",
-    "depth": "tree_depth",
-    "maxdepth_reached": "reached_max_treedepth",
-    "n_steps": "n_steps",
-    "step_size": "step_size",
-    "mean_tree_accept": "acceptance_rate",
-}
+_CHAINS, _FIRST_DRAWS, _MAX_DRAWS = 4, 800, 12_800
 
 
 def fit_nuts(
     model: TopicModel,
     *,
     seed: int = 0,
-    draws: int = 800,
+    draws: int | None = None,
+    max_draws: int | None = None,
     tune: int = 150,
-    chains: int = 4,
+    chains: int | None = None,
     target_accept: float = 0.9,
     start: Fitted | None = None,
     progress: bool | None = None,
 ) -> Fitted:
     """Draws from the posterior. See `fit` for the options."""
-    _check_options(draws, tune, chains, target_accept)
-    model.local_shards("NUTS")
-    check_draws_fit(model, chains * draws)
-    mode = find_mode(model, start, seed, progress)
-    posterior = Whitened(mode, full_hessian=mode.layout.size <= _MOST_DENSE_PARAMETERS)
+    _check_options(draws, max_draws, tune, chains, target_accept)
     shards = model.local_shards("NUTS")
-    target = posterior.target(_InThisThread(shards.items) if chains >= thread_count() else shards)
+    if isinstance(start, Fitted) and "nuts" in start.idata and "mode" in start.idata["nuts"] and is_of(start, model):
+        kept, (n_chains, n_draws) = start.idata["nuts"], start.draws.chains.shape[:2]
+        if chains not in (None, n_chains):
+            raise DxtopicsError(f"start= has {n_chains} chains to continue, not {chains}. Leave out chains=.")
+        check_draws_fit(model, n_chains * (n_draws + (draws or _FIRST_DRAWS)))
+        posterior = Whitened(
+            Fitted(start.design, start.idata, model.with_design(start.design)), kept["mode"].to_numpy()
+        )
+        sampled = start.idata["hyperparameters"].data_vars if "hyperparameters" in start.idata else ()
+        names, last = [str(name).removesuffix("_sd") for name in sampled], kept["last"].to_numpy()
+    else:
+        n_chains, last = chains or _CHAINS, None
+        check_draws_fit(model, n_chains * (draws or _FIRST_DRAWS))
+        posterior = Whitened(find_mode(model, start, seed, progress))
+        names = [name for name in model.design.priors.learned if name in posterior.layout.dims]
+    target = posterior.with_free_scales(_InThisThread(shards.items) if n_chains >= thread_count() else shards, names)
     return run_nuts(
-        target, seed=seed, draws=draws, tune=tune, chains=chains, target_accept=target_accept, progress=progress
+        target,
+        seed=seed,
+        draws=draws,
+        max_draws=max_draws,
+        tune=tune,
+        chains=n_chains,
+        target_accept=target_accept,
+        last=last,
+        progress=progress,
     )
 
 
@@ -61,23 +69,49 @@ def run_nuts(
     target: Target,
     *,
     seed: int = 0,
-    draws: int = 800,
+    draws: int | None = None,
+    max_draws: int | None = None,
     tune: int = 150,
-    chains: int = 4,
+    chains: int | None = None,
     target_accept: float = 0.9,
+    last: Floats | None = None,
     progress: bool | None = None,
 ) -> Fitted:
-    """Sample any target, and record whether the chains converged. Several threads call its density at once."""
-    _check_options(draws, tune, chains, target_accept)
-    trace = _sample(target, seed, draws, tune, chains, target_accept, progress)
-    statistics = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS).drop_attrs()
-    positions = np.apply_along_axis(target.position, -1, trace["posterior"]["white"].to_numpy())
+    """Sample any target, and record whether the chains converged. Several threads call its density at once.
+
+    Args:
+        last: Where the chains of an earlier run on this target ended, from its group `nuts`.
+    """
+    _check_options(draws, max_draws, tune, chains, target_accept)
+    # A continued run must not repeat the random numbers of the run before it.
+    rng = np.random.default_rng([seed, 0 if last is None else int(np.abs(last).sum() * 1e6)])
+    starts = rng.standard_normal((chains or _CHAINS, target.size)) if last is None else last
+    budget = min(max_draws or draws or _MAX_DRAWS, MOST_KEPT // starts.size)
+    settings, stretches = Settings(draws or min(_FIRST_DRAWS, max_draws or _FIRST_DRAWS), tune, target_accept), []
     attrs: Attributes = {"method": "nuts", "converged": True, "seed": seed, "tune": tune}
-    return with_verdict(target.result(positions, {"sample_stats": statistics}, attrs))
+    with progress_bar(progress) as advance:
+        while True:
+            stretches.append(run_chains(target, starts, settings, rng, advance))
+            stretches = [kept := xr.concat(stretches, "draw")]
+            starts, so_far = kept["white"].to_numpy()[:, -1].copy(), kept.sizes["draw"]
+            statistics = kept.drop_vars("white")
+            groups = {
+                "sample_stats": statistics,
+                "nuts": xr.Dataset({"last": (("chain", "coordinate"), starts)}),
+            }
+            fit = target.result(np.apply_along_axis(target.position, -1, kept["white"].to_numpy()), groups, attrs)
+            mixing = Mixing.of(fit)
+            more = min(mixing.draws_wanted(), budget - so_far)
+            if more < 4:
+                return with_verdict(fit, mixing)
+            settings = settings._replace(draws=more)
 
 
-def _check_options(draws: int, tune: int, chains: int, target_accept: float) -> None:
-    check_counts(draws=(draws, 4), tune=(tune, 20), chains=(chains, 1))
+def _check_options(
+    draws: int | None, max_draws: int | None, tune: int, chains: int | None, target_accept: float
+) -> None:
+    counts = {"draws": (draws, 4), "max_draws": (max_draws, draws or 4), "tune": (tune, 20), "chains": (chains, 1)}
+    check_counts(**{name: count for name, count in counts.items() if count[0] is not None})
     if not 0 < target_accept < 1:
         raise DxtopicsError(f"target_accept is a probability between 0 and 1, such as 0.9, not {target_accept!r}.")
 
@@ -87,49 +121,3 @@ class _InThisThread(LocalParts):
 
     def results(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         return (function(item, *arguments) for item in self.items)
-
-
-def _sample(
-    posterior: Target, seed: int, draws: int, tune: int, chains: int, target_accept: float, progress: bool | None
-) -> xr.DataTree:
-    size = posterior.size
-
-    def density(white: Floats) -> tuple[float, Floats]:
-        # A divergent path may overflow; nutpie takes a density that is not finite as the divergence it is.
-        with np.errstate(all="ignore"):
-            return posterior.density(white)
-
-    target = nutpie.compiled_pyfunc.from_pyfunc(
-        size,
-        lambda: density,
-        lambda *_: lambda white: {"white": white.copy()},
-        [np.dtype(float)],
-        [(size,)],
-        ["white"],
-        make_initial_point_fn=lambda chain_seed: np.random.default_rng(chain_seed).standard_normal(size),
-    )
-    with progress_bar(progress) as advance:
-
-        def report(states: list[Any]) -> None:
-            done, divergences = sum(each.finished_draws for each in states), sum(each.divergences for each in states)
-            advance(f"NUTS: draw {done:,} of {chains * (tune + draws):,}, {divergences} divergences")
-
-        sampler = nutpie.sample(
-            target,
-            draws=draws,
-            tune=tune,
-            chains=chains,
-            cores=min(chains, thread_count()),
-            seed=seed,
-            target_accept=target_accept,
-            save_warmup=False,
-            progress_bar=False,
-            progress_callback=report,
-            blocking=False,
-        )
-        try:
-            trace: xr.DataTree = sampler.wait()
-        except BaseException:
-            sampler.cancel()
-            raise
-    return trace

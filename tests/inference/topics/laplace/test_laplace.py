@@ -6,7 +6,7 @@ from topic_oracle import awkward_model, planted_cohort
 import dxtopics as dx
 from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.laplace import blocks as block_module
-from dxtopics.inference.topics.laplace import gaussians, laplace
+from dxtopics.inference.topics.laplace import gaussians
 from dxtopics.inference.topics.results import intervals, quantities, summaries
 from dxtopics.models.topics.hazards import logit_hazards
 from dxtopics.models.topics.parameters import Layout, make_tables
@@ -17,37 +17,26 @@ def model(small_model):
     return small_model
 
 
-@pytest.fixture(scope="module")
-def blocks(model):
-    fit = dx.fit(model)
-    fit.idata["laplace"] = laplace.block_group(fit)
-    return fit
-
-
 def matrix(function, size):
     return np.array([function(unit) for unit in np.eye(size)]).T
 
 
-def test_the_full_root_inverts_the_hessian(em):
-    root, rng = gaussians.FullRoot(em.model.shards, em.layout, em.draws.centre), np.random.default_rng(0)
-
-    def height(z):
-        return e_step(em.model.shards, em.layout, z, with_counts=False).log_posterior
-
-    for white in rng.normal(size=(5, em.layout.size)):
-        step = 1e-3 * root.colour(white)
-        bend = (2 * height(em.draws.centre) - height(em.draws.centre + step) - height(em.draws.centre - step)) / 1e-6
-        assert bend == pytest.approx(white @ white, rel=0.02)
+def hessian_root(fit):
+    """The slow oracle: a root of the covariance from every row of the Hessian."""
+    shards, layout, mode = fit.model.shards, fit.layout, fit.draws.centre
+    score = e_step(shards, layout, mode, False).score
+    rows = matrix(lambda unit: (score - e_step(shards, layout, mode + 1e-6 * unit, False).score) / 1e-6, layout.size)
+    return gaussians.inverse_root(rows, layout.prior_precision(mode))
 
 
 @pytest.mark.parametrize("n_topics", [1, 3])
 def test_the_block_root_covers_every_parameter_and_knows_its_transpose(n_topics):
     fit = dx.fit(awkward_model(0, n_topics)[0], restarts=0)
-    root, size = laplace.block_root(fit, laplace.block_sums(fit)), fit.layout.size
+    root, size = block_module.block_root(fit.model.shards, fit.layout, fit.draws.centre), fit.layout.size
     forward = matrix(root.colour, size)
     assert matrix(root.pull_back, size) == pytest.approx(forward.T, abs=1e-6)
     assert root.colour(np.eye(size)) == pytest.approx(forward, abs=1e-6)
-    spreads = np.linalg.svd(forward, compute_uv=False)
+    spreads = np.linalg.svd(np.sqrt(fit.layout.prior_precision(fit.draws.centre))[:, None] * forward, compute_uv=False)
     assert spreads.min() > 0.01
     assert spreads.max() < 1 + 1e-5
 
@@ -81,7 +70,7 @@ def test_a_block_is_the_sum_of_outer_products_of_slopes(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_bounds_are_the_quantiles_of_the_draws(seed):
     rng = np.random.default_rng(seed)
-    draws, interval = rng.normal(size=(1 + seed**3, 4, 3)), rng.uniform(0.01, 0.99)
+    draws, interval = rng.normal(size=(1 + seed**3, 4, 3)), rng.uniform(0.01, 0.98)
     draws[-1, 0, 0] = np.nan
     expected = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
     found = intervals.with_bounds(draws[0], draws, interval)
@@ -100,10 +89,7 @@ def test_hazards_of_a_few_diseases_at_a_time_are_those_of_all_at_once(monkeypatc
 
 def test_blocks_are_near_the_whole_hessian_with_one_topic(model):
     fit = dx.fit(model.with_topics(1))
-    roots = (
-        gaussians.FullRoot(model.shards, fit.layout, fit.draws.centre),
-        laplace.block_root(fit, laplace.block_sums(fit)),
-    )
+    root = block_module.block_root(model.shards, fit.layout, fit.draws.centre)
 
     def log_hazards(z):
         return np.log(quantities.hazards(fit.design, fit.layout.tables(z))).ravel()
@@ -112,29 +98,27 @@ def test_blocks_are_near_the_whole_hessian_with_one_topic(model):
         lambda unit: (log_hazards(fit.draws.centre + 1e-6 * unit) - log_hazards(fit.draws.centre)) / 1e-6,
         fit.layout.size,
     )
-    exact, approximate = (np.linalg.norm(slopes @ matrix(root.colour, fit.layout.size), axis=1) for root in roots)
-    # The blocks spread a disease's cases over age as if nobody left the risk set, which shows at the oldest ages.
+    exact, approximate = (
+        np.linalg.norm(slopes @ each, axis=1) for each in (hessian_root(fit), root.colour(np.eye(fit.layout.size)))
+    )
     errors = np.abs(approximate / exact - 1)
     assert np.median(errors) < 0.06
     assert errors.max() < 0.35
 
 
-@pytest.mark.parametrize(("which", "least"), [("em", 0.75), ("blocks", 0.5)])
-def test_intervals_are_about_as_wide_as_those_of_nuts(request, nuts, which, least):
+def test_intervals_are_about_as_wide_as_those_of_nuts(em, nuts):
     def widths(fit):
         bounds = np.log(fit.hazards(0.9)), fit.loadings(0.9)
         return np.array([float((each.sel(bound="upper") - each.sel(bound="lower")).median()) for each in bounds])
 
-    ratios = widths(request.getfixturevalue(which)) / widths(nuts)
-    assert ((ratios > least) & (ratios < 1.3)).all()
+    ratios = widths(em) / widths(nuts)
+    assert ((ratios > 0.75) & (ratios < 1.3)).all()
 
 
-@pytest.mark.parametrize(("which", "hessian"), [("em", "full"), ("blocks", "blocks")])
-def test_intervals_survive_saving_without_people(request, tmp_path, which, hessian):
-    fit = request.getfixturevalue(which)
+def test_intervals_survive_saving_without_people(em, tmp_path):
+    fit = em
     fit.save(tmp_path / "fit.nc")
     loaded = dx.load(tmp_path / "fit.nc")
-    assert loaded.idata["laplace"].attrs["hessian"] == hessian
     assert len(fit.model.cohort) not in loaded.idata["laplace"].sizes.values()
     assert loaded.draws.for_intervals() == pytest.approx(fit.draws.for_intervals(), abs=1e-9)
     xr.testing.assert_allclose(loaded.loadings(0.8), fit.loadings(0.8))
@@ -147,11 +131,10 @@ def test_intervals_wait_until_needed_and_repeat(model, em):
     assert np.array_equal(again.draws.for_intervals(), em.draws.for_intervals())
 
 
-def test_a_large_model_gets_blocks_whose_draws_expect_the_observed_cases():
+def test_a_large_model_has_draws_that_expect_the_observed_cases():
     model = dx.TopicModel(planted_cohort(1000, 120, 3, seed=0)[0], 4, min_cases=5)
     fit = dx.fit(model, restarts=0)
     draws = fit.draws.for_intervals(20)
-    assert fit.idata["laplace"].attrs["hessian"] == "blocks"
 
     def cases(points):
         counts = (quantities.expected_counts(model.shards, fit.design, fit.layout.tables(z)) for z in points)
@@ -163,7 +146,6 @@ def test_a_large_model_gets_blocks_whose_draws_expect_the_observed_cases():
 
 def test_a_model_too_large_for_intervals_still_saves(model, tmp_path, monkeypatch):
     monkeypatch.setattr(block_module, "MAX_CELLS", 10)
-    monkeypatch.setattr(laplace, "MOST_PARAMETERS", 10)
     fit = dx.fit(model, restarts=0)
     with pytest.warns(dx.DxtopicsWarning, match="saved without intervals"):
         fit.save(tmp_path / "fit.nc")

@@ -24,7 +24,8 @@ def model(small_model):
     return small_model
 
 
-def test_nuts_draws_from_the_posterior(nuts):
+def test_nuts_draws_from_the_posterior(em):
+    nuts = dx.fit(em.model, "nuts", start=em, chains=2, draws=400, tune=100)
     # Stein's identity: under the posterior, E[gradient] = 0 and E[(z − mean) · gradient] = −1 in every coordinate.
     draws = nuts.draws.for_points(800)
     gradients = np.array([e_step(nuts.model.shards, nuts.layout, z, with_counts=False).gradient for z in draws])
@@ -149,10 +150,9 @@ def test_a_start_is_taken_over_only_for_its_own_model(model, em, people):
     assert find_mode(other, em, 0, False).model.cohort is people[1]
 
 
-@pytest.mark.parametrize("full_hessian", [True, False])
-def test_minibatches_average_to_the_whole(full_hessian):
+def test_minibatches_average_to_the_whole():
     model, _ = awkward_model(0)
-    posterior, rng = Whitened(dx.fit(model, restarts=0), full_hessian), np.random.default_rng(0)
+    posterior, rng = Whitened(dx.fit(model, restarts=0)), np.random.default_rng(0)
     shards = LocalParts(
         [
             part

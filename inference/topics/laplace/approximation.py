@@ -1,0 +1,83 @@
+"""The normal approximation of a topic model's posterior: blocks, corrected where they are wrong, and recentred."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dxtopics.arrays import Floats
+from dxtopics.inference.topics.em.ascent import Ascent
+from dxtopics.inference.topics.em.steps import e_step
+from dxtopics.inference.topics.laplace.blocks import BlockRoot, block_root
+from dxtopics.inference.topics.laplace.gaussians import Gradient, Root, mean_shift
+from dxtopics.inference.topics.laplace.lowrank import CorrectedRoot, corrected, missed_width
+from dxtopics.inference.topics.laplace.sandwich import design_effects, is_weighted
+from dxtopics.inference.topics.laplace.subsets import one_in
+from dxtopics.models.topics.model import TopicModel
+from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.parts import Parts
+
+# The blocks miss about a dozen directions a topic, and each takes about two steps to find.
+_STEPS_A_TOPIC, _FEWEST_STEPS = 24, 100
+# The directions found may hold this many numbers in all.
+_MOST_CELLS = 150_000_000
+# Those directions are sought among a part of a large cohort that has this many diagnoses, in all and a parameter.
+_DIAGNOSES, _DIAGNOSES_A_PARAMETER = 700_000, 20
+# Away from its peak a ridge may curve upward, so the curvature is taken closer to the peak than EM needs to go.
+_PEAK_NATS, _PEAK_STEPS = 1.0, 40
+SHIFT_STEPS = 16
+
+
+class Normal(NamedTuple):
+    """A normal approximation in z.
+
+    Attributes:
+        blocks: The root before it was corrected.
+        missed_width: How many times wider the Hessian would make it, where the blocks are least to be trusted.
+        design_effects: For weighted people, how many times the variance of each white coordinate should be taken.
+    """
+
+    centre: Floats
+    root: Root
+    blocks: BlockRoot
+    missed_width: float
+    design_effects: Floats | None
+
+
+def approximate(model: TopicModel, mode: Floats, seed: int) -> Normal:
+    """The approximation around a mode z of the model, whose prior scales must be set."""
+    shards, layout, rng = model.shards, Layout(model.design), np.random.default_rng([seed, 1])
+    enough = max(_DIAGNOSES, _DIAGNOSES_A_PARAMETER * layout.size)
+    some = one_in(shards, int(model.crude.cases.sum()) // enough, seed)
+    ascent = Ascent(some, layout, mode, accelerate=True)
+    ascent.converge(_PEAK_NATS, _PEAK_STEPS)
+    peak = ascent.point.z
+    gradient, precision = _smooth_gradient(some, layout, peak), layout.prior_precision(peak)
+    blocks = block_root(some, layout, peak)
+    root = corrected(blocks, gradient, peak, rng, lanczos_steps(layout), precision)
+    missed = missed_width(root, gradient, peak, _activation_contrast(layout, rng))
+    if some is not shards:
+        blocks = block_root(shards, layout, mode)
+        root = CorrectedRoot(blocks, root.directions, root.stretch)
+    centre = mode + mean_shift(lambda z: e_step(shards, layout, z, False).gradient, mode, root, rng, SHIFT_STEPS)
+    effects = design_effects(shards, layout, mode, root, seed) if is_weighted(shards) else None
+    return Normal(centre, root, blocks, missed, effects)
+
+
+def lanczos_steps(layout: Layout) -> int:
+    return min(max(_STEPS_A_TOPIC * layout.design.n_topics, _FEWEST_STEPS), _MOST_CELLS // layout.size)
+
+
+def _smooth_gradient(shards: Parts, layout: Layout, peak: Floats) -> Gradient:
+    """The gradient under a normal in place of the prior, which curves upward between the two parts of its mixture."""
+    precision = layout.prior_precision(peak)
+    return lambda z: e_step(shards, layout, z, with_counts=False).score - precision * (z - peak)
+
+
+def _activation_contrast(layout: Layout, rng: np.random.Generator) -> Floats:
+    """Weights on z for a random contrast between topics, of their log weights in middle age."""
+    contrast, weights = np.zeros(layout.size), rng.standard_normal(layout.design.n_topics)
+    if len(weights) > 1:
+        weights -= weights.mean()
+    parts, middle = layout.split(contrast), layout.design.age_basis[layout.design.grid.count // 2]
+    parts["baseline"][:], parts["baseline_age"][:] = weights, np.outer(middle, weights)
+    return np.asarray(contrast * layout.scale)
