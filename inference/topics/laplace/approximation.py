@@ -78,6 +78,6 @@ def _activation_contrast(layout: Layout, rng: np.random.Generator) -> Floats:
     contrast, weights = np.zeros(layout.size), rng.standard_normal(layout.design.n_topics)
     if len(weights) > 1:
         weights -= weights.mean()
-    parts, middle = layout.split(contrast), layout.design.age_basis[layout.design.grid.count // 2]
+    parts, middle = layout.split(contrast), layout.design.basis("baseline_age")[layout.design.grid.count // 2]
     parts["baseline"][:], parts["baseline_age"][:] = weights, np.outer(middle, weights)
     return np.asarray(contrast * layout.scale)

@@ -149,7 +149,7 @@ class DiseaseInformation:
     def __init__(self, layout: Layout) -> None:
         design, n_topics = layout.design, layout.design.n_topics
         n_level = int("disease_level" in layout.dims)
-        self.curve = np.hstack([np.ones((design.grid.count, n_level)), design.age_basis])
+        self.curve = np.hstack([np.ones((design.grid.count, n_level)), design.basis("disease_age")])
         self.by_topic = np.column_stack([np.ones(design.grid.count), design.topic_basis])
         n_curve, n_by_topic = self.curve.shape[1], self.by_topic.shape[1]
         self.products = (self.by_topic[:, :, None] * self.by_topic[:, None]).reshape(design.grid.count, -1).T
@@ -193,7 +193,7 @@ def _activation_root(layout: Layout, precision: Floats, sums: dict[str, Floats])
     """The positions of the parameters that only Θ uses, and their root: a block for each topic, and one for decay."""
     design, scales, at = layout.design, layout.scales, layout.positions
     curves = np.column_stack(
-        [np.full(design.grid.count, scales["baseline"]), scales["baseline_age"] * design.age_basis]
+        [np.full(design.grid.count, scales["baseline"]), scales["baseline_age"] * design.basis("baseline_age")]
     )
     by_topic = np.column_stack([at["baseline"], at["baseline_age"].T])
     by_age = sums["baseline_information"].T
