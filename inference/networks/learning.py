@@ -10,7 +10,16 @@ from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.networks.compiled.circuit import build_circuit, logs, total_and_counts
 from dxtopics.inference.networks.compiled.compiled import compile_network
-from dxtopics.models.networks.cases import MISSING, Cases, CodedCases, case_keys, code_cases, load_cases, states_in
+from dxtopics.models.networks.cases import (
+    MISSING,
+    Cases,
+    CodedCases,
+    case_keys,
+    code_cases,
+    fewest_cases,
+    load_cases,
+    states_in,
+)
 from dxtopics.models.networks.names import resolve
 from dxtopics.models.networks.network import Network
 from dxtopics.models.networks.table import States, Table, checked_shape, table_of
@@ -91,6 +100,7 @@ def learn_network(
         _by_em(start, coded, smoothing, max_iterations) if is_missing.any() else _by_counts(start, coded, smoothing)
     )
     learned._cases_digest = int(case_keys(all_states, coded).sum())
+    learned._fewest_cases = fewest_cases(learned.tables, coded.distinct[coded.which])
     if not learned.converged:
         warnings.warn(
             f"EM did not converge in {max_iterations:,} steps. Raise max_iterations, or raise smoothing if the cases "

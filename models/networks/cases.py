@@ -17,7 +17,7 @@ from dxtopics.arrays import Flags, Ints
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.models.networks.evidence import Evidence
 from dxtopics.models.networks.names import as_number, fold, listing, match, nearest, unknown
-from dxtopics.models.networks.table import States, checked_states
+from dxtopics.models.networks.table import States, Table, checked_states
 
 type Cases = pd.DataFrame | str | os.PathLike[str]
 type Codes = NDArray[np.int32]
@@ -97,6 +97,18 @@ def case_keys(states: States, cases: CodedCases) -> NDArray[np.uint64]:
         hashes = [int.from_bytes(hashlib.sha256(repr((node, name)).encode()).digest()[:8]) for name in names]
         keys += np.array([*hashes, 0], np.uint64)[column]
     return np.asarray(pd.util.hash_array(keys)[cases.which])
+
+
+def fewest_cases(tables: Mapping[str, Table], cases: Ints) -> dict[str, int]:
+    """By node, the fewest cases in any row of its table that has some. A case counts if it records the whole family."""
+    column, found = dict(zip(tables, cases.T, strict=True)), {}
+    for node, table in tables.items():
+        family = np.array([column[axis] for axis in table.axes])
+        entries = np.ravel_multi_index(tuple(family[:, (family != MISSING).all(axis=0)]), table.values.shape)
+        counts = np.bincount(entries // table.values.shape[-1])
+        if counts.any():
+            found[node] = int(counts[counts > 0].min())
+    return found
 
 
 def states_in(table: pd.DataFrame, declared: Mapping[str, Iterable[object]]) -> dict[str, tuple[str, ...]]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.networks.draws import drawn_tables
+from dxtopics.models.networks.draws import drawn_tables, observed_cases
 from dxtopics.models.networks.evidence import parse_evidence
 from dxtopics.models.networks.names import listing, resolve, resolve_all, unknown
 from dxtopics.models.networks.table import Table, describe_cell, shared_states, table_of
@@ -56,11 +56,19 @@ class Network:
         self._states = {node: states[node] for node in self._tables}
         self._parents_first = _parents_first({node: table.given for node, table in self._tables.items()})
         self._intervened: frozenset[str] = frozenset()  # nodes whose tables were set by `do`, and are never learned
+        self._fewest_cases: dict[str, int] = {}  # by learned node, the fewest cases behind a row that has any
 
     @staticmethod
     def from_draws(draws: xr.DataTree) -> Network:
         """The network of posterior mean tables, from what `pm.sample` returned for `to_pymc(cases=...)`."""
-        return Network(drawn_tables(draws).means)
+        from dxtopics.models.networks.cases import fewest_cases
+
+        means, learned = drawn_tables(draws)
+        network = Network(means)
+        if (cases := observed_cases(draws)) is not None:
+            counts = fewest_cases(network._tables, cases)
+            network._fewest_cases = {node: count for node, count in counts.items() if node in learned}
+        return network
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -122,12 +130,24 @@ class Network:
     def _with_tables(self, tables: Mapping[str, Table]) -> Network:
         changed = Network({**self._tables, **tables}.values())
         changed._intervened = self._intervened
+        changed._fewest_cases = {node: count for node, count in self._fewest_cases.items() if node not in tables}
         return changed
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a BIF file, gzipped if `path` ends in `.gz`, which `read_network` reads back exactly."""
+    def save(self, path: str | os.PathLike[str], *, min_people: int = 10) -> None:
+        """Write a BIF file, gzipped if `path` ends in `.gz`, which `read_network` reads back exactly.
+
+        Args:
+            path: The file.
+            min_people: A learned network is refused if a row rests on fewer cases, whose states it would give away.
+        """
         from dxtopics.models.networks.saving import write_bif
 
+        if thin := [node for node, count in self._fewest_cases.items() if count < min_people]:
+            raise DxtopicsError(
+                f"Some rows of {listing(thin)} were learned from fewer than {min_people} cases, whose states the file "
+                "could give away. Merge rare states or remove arrows; or, if the file stays as private as the cases, "
+                "pass min_people=0."
+            )
         write_bif(self._tables, path)
 
     def to_pymc(
