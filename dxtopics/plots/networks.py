@@ -1,13 +1,13 @@
 """Pictures of a Bayesian network and of the graphs that inference builds from it. No Graphviz is needed."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any, Literal
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Literal
 
 import matplotlib.pyplot as plt
 import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch
+from matplotlib.patches import FancyArrowPatch, Patch
 
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.networks.clique_tree import CliqueTree
@@ -15,7 +15,7 @@ from dxtopics.inference.networks.engine import Engine
 from dxtopics.inference.networks.message_passing import MessagePassing
 from dxtopics.models.networks.network import Network
 
-type Places = dict[Any, tuple[float, float]]
+type Places = dict[Hashable, tuple[float, float]]
 
 _TITLES = {
     "dag": "Network",
@@ -142,7 +142,9 @@ def _layers(arrows: nx.DiGraph) -> Places:
 class _Canvas:
     """Labelled boxes in layers, and lines between their borders."""
 
-    def __init__(self, arrows: nx.DiGraph, labels: Mapping[Any, str], marked: set[Any], ax: Axes | None) -> None:
+    def __init__[Node: Hashable](
+        self, arrows: nx.DiGraph, labels: Mapping[Node, str], marked: set[Node], ax: Axes | None
+    ) -> None:
         self.places = _layers(arrows)
         self._points = np.array(list(self.places.values()))
         low, high = self._points.min(axis=0) - 0.5, self._points.max(axis=0) + 0.5
@@ -158,14 +160,18 @@ class _Canvas:
         ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
         ax.set_axis_off()
         self._boxes = {}
-        for node, place in self.places.items():
+        for node in arrows:
             box = {"boxstyle": "round,pad=0.4", "facecolor": _MARKED if node in marked else _FILL, "edgecolor": _INK}
-            self._boxes[node] = self.write(place, labels[node], _FONT_SIZE, box)
+            self._boxes[node] = self.write(self.places[node], labels[node], _FONT_SIZE, box)
 
-    def write(self, place: Any, text: str, size: int, box: dict[str, Any], layer: int = 3) -> Any:
+    def write(
+        self, place: Iterable[float], text: str, size: int, box: Mapping[str, object], layer: int = 3
+    ) -> Patch | None:
         # Without `parse_math`, a name with dollar signs would be typeset as a formula.
         x, y = place
-        label = self.ax.text(x, y, text, ha="center", va="center", size=size, bbox=box, parse_math=False, zorder=layer)
+        label = self.ax.text(
+            x, y, text, ha="center", va="center", size=size, bbox=dict(box), parse_math=False, zorder=layer
+        )
         return label.get_bbox_patch()
 
     def join(self, one: Hashable, other: Hashable, style: str, colour: str, dashed: bool = False) -> None:
