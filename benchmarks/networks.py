@@ -12,8 +12,11 @@ its own, so that running out of time or memory is recorded as such. All answers 
 import argparse
 import math
 import multiprocessing
+import os
 import resource
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -125,7 +128,7 @@ def compare(path, options):
     for measure in ("read", "first", "query", "predict"):
         theirs = min((peer[measure] for peer in peers if measure in peer), default=math.nan)
         row |= {f"{measure} ms": 1e3 * ours[measure], f"{measure} pyAgrum": 1e3 * theirs}
-        if measure in ("query", "predict"):
+        if measure != "first":
             row[f"{measure} ratio"] = theirs / ours[measure]
     gaps = [np.abs(peer["predicted"] - ours["predicted"]).max() for peer in peers if "predicted" in peer]
     for peer in peers:
@@ -133,6 +136,21 @@ def compare(path, options):
             gaps.append(np.abs(np.concatenate(mine) - np.concatenate(theirs)).max())
     # pyAgrum reads probabilities as float32, so the two agree to about 1e-6.
     return row | {"largest gap": max(gaps, default=math.nan)}
+
+
+def first_command():
+    with tempfile.TemporaryDirectory() as empty:
+        command = [
+            sys.executable,
+            "-c",
+            "from dxtopics.cli import main; main()",
+            "query",
+            "chest-clinic",
+            "-e",
+            "asia=yes",
+        ]
+        environment = os.environ | {"NUMBA_CACHE_DIR": empty}
+        return timed(lambda: subprocess.run(command, env=environment, capture_output=True, check=True))[0]
 
 
 def main():
@@ -147,13 +165,14 @@ def main():
     paths = [path for path in paths if not options.only or path.name.split(".")[0] in options.only]
     if not paths:
         parser.error(f"{options.folder} holds no such BIF file")
+    print(f"The first `dxtopics query chest-clinic`, with nothing compiled: {first_command():.2f} s", flush=True)
     rows = []
     for path in paths:
         rows.append(compare(path, options))
         print("{network}: query {query ratio:.1f}x, predict {predict ratio:.1f}x".format_map(rows[-1]), flush=True)
     table = pd.DataFrame(rows).set_index("network")
     print(table.to_string(float_format=lambda x: f"{x:,.0f}" if x >= 100 else f"{x:.3g}", na_rep="unfinished"))
-    for measure in ("query", "predict"):
+    for measure in ("read", "query", "predict"):
         if len(ratios := table[f"{measure} ratio"].dropna()):
             print(
                 f"{measure}: {statistics.geometric_mean(ratios):.1f} times faster by geometric mean over "
