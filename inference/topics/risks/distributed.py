@@ -17,6 +17,7 @@ from dxtopics.errors import DxtopicsError
 from dxtopics.files import filled_atomically
 from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.inference.topics.risks.risk_tables import risk_table
+from dxtopics.models.topics.people.conforming import conform
 from dxtopics.models.topics.people.dask_parts import hold
 from dxtopics.models.topics.people.landmark import AtAge, Reach, landmark_ages, people_of
 
@@ -55,6 +56,6 @@ def write_partitions(
 
 def _write(numbered: tuple[int, Partition], predictor: Predictor, at_age: AtAge, folder: Path) -> Reach:
     number, partition = numbered
-    cohort = partition.read()
+    cohort = conform(partition.read(), predictor.design)
     write_table(map(risk_table, predictor.arrays(cohort, at_age, map)), folder / f"part-{number}.parquet")
     return predictor.reach(cohort, at_age)

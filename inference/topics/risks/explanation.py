@@ -1,5 +1,7 @@
 """Which of one person's earlier diagnoses raised a risk."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -7,11 +9,12 @@ from dxtopics.arrays import Flags
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.results.fitted import Fitted
-from dxtopics.inference.topics.results.intervals import mean_of, with_bounds
-from dxtopics.inference.topics.risks.prediction import predict
+from dxtopics.inference.topics.results.intervals import with_bounds
+from dxtopics.inference.topics.risks.prediction import all_risks
 from dxtopics.inference.topics.risks.predictor import PATHS, Predictor
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import SAME_AGE, under_observation
+from dxtopics.models.topics.people.conforming import conform
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
 WHOLE_HISTORY = "(all of them)"
@@ -53,7 +56,7 @@ def explain(
 
     `person` is an id. `interval` adds `ratio_lower` and `ratio_upper`. The other arguments are those of `predict`.
     """
-    alone, age = one_person(cohort, person, at_age)
+    alone, age = one_person(conform(cohort, fit.design), person, at_age)
     is_endpoint = endpoints is not None and disease in endpoints
     predictor = Predictor.of(
         fit,
@@ -67,7 +70,10 @@ def explain(
     )
     if len(predictor.horizons) > 1:
         raise DxtopicsError("explain takes one horizon at a time.")
-    own = predict(fit, alone, age, horizon, endpoints=endpoints, washout=washout, paths=1).sel(disease=predictor.names)
+    if len(predictor.names) > 1:
+        raise DxtopicsError(f"explain takes one disease, but {disease!r} fits several. Name them in endpoints=.")
+    predictor.reach(alone, age).report(fit.design)
+    own = all_risks(replace(predictor, paths=1, interval=None, interval_draws=None), alone, age)
     if not own.item() > 0:
         raise DxtopicsError(
             f"That person is not at risk of {disease!r} at age {age:.4g}: they already have it, it is a disease of "
@@ -80,7 +86,8 @@ def explain(
     twins = _twins(alone, history, np.vstack([everything, ~np.eye(len(history), dtype=bool), ~everything]))
     ages = np.full(len(twins), age)
     shard = landmark.history_shard(twins, fit.design, ages, washout, predictor.death_competes)
-    risks = mean_of(predictor.by_draw(shard, ages, predictor.draws, paths / len(predictor.draws))).ravel()
+    estimate = predictor.estimate(shard, ages)
+    risks = estimate.ravel()
 
     labels, codes = dict(zip(fit.design.codes, fit.design.labels, strict=True)), list(history["code"])
     table = pd.DataFrame(
@@ -94,8 +101,8 @@ def explain(
         },
         index=pd.Index([*codes, WHOLE_HISTORY], name="code"),
     )
-    if interval is not None and predictor.interval_draws is not None:
-        draws = (each.ravel() for each in predictor.by_draw(shard, ages, predictor.interval_draws, paths / 8))
+    if interval is not None:
+        draws = (each.ravel() for each in predictor.by_draw(shard, ages, estimate))
         bounds = with_bounds(risks[0] / risks[1:], (each[0] / each[1:] for each in draws), interval)
         table["ratio_lower"], table["ratio_upper"] = bounds[:, 1:].T
     return pd.concat([table.iloc[:-1].sort_values("difference", ascending=False, kind="stable"), table.iloc[-1:]])

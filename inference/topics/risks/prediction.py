@@ -26,6 +26,7 @@ from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import (
     under_observation,
 )
+from dxtopics.models.topics.people.conforming import conform
 from dxtopics.models.topics.people.landmark import AtAge, Endpoints
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ def predict(
     predictor = Predictor.of(
         fit, horizon, diseases=diseases, endpoints=endpoints, washout=washout, interval=interval, paths=paths, seed=seed
     )
+    cohort = conform(cohort, fit.design)
     predictor.reach(cohort, at_age).report(fit.design)
     risks = all_risks(predictor, cohort, at_age, client)
     _warn_if_nobody(cohort.people, at_age)
@@ -113,6 +115,7 @@ def write_risks(
         write_partitions(path, client, predictor, cohort, at_age)
         return
     table_format(path)
+    cohort = conform(cohort, fit.design)
     predictor.reach(cohort, at_age).report(fit.design)
     arrays = predictor.arrays(cohort, at_age) if client is None else arrays_on(client, predictor, cohort, at_age)
     write_table(map(risk_table, arrays), path)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import batched
+from functools import cached_property
+from itertools import batched, repeat
 from numbers import Integral, Real
 
 import numpy as np
@@ -14,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.results.fitted import Fitted
+from dxtopics.inference.topics.results.fitted import Fitted, with_labels
 from dxtopics.inference.topics.results.intervals import (
     BOUNDS,
     CELLS_AT_ONCE,
@@ -24,7 +25,10 @@ from dxtopics.inference.topics.results.intervals import (
     with_bounds,
 )
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.incidence import path_risks
+from dxtopics.models.topics.direct.arrivals import Arrivals
+from dxtopics.models.topics.direct.factor import Factor
+from dxtopics.models.topics.direct.outlook import deviations
+from dxtopics.models.topics.incidence import Future, path_risks, rough_hazards
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import (
@@ -70,6 +74,8 @@ class Predictor:
     interval: float | None
     interval_draws: Floats | None
     death_competes: bool
+    factor: Factor | None
+    arrivals: Arrivals | None
 
     @classmethod
     def of(
@@ -108,12 +114,19 @@ class Predictor:
             interval,
             None if interval is None else fit.draws.for_intervals(),
             death_competes and fit.design.has_death,
+            Factor.of(fit.idata),
+            Arrivals.of(fit.idata),
         )
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one person's risks."""
         return (len(self.names), len(self.horizons), *(() if self.interval is None else (len(BOUNDS),)))
+
+    @cached_property
+    def future(self) -> Future:
+        typical = Layout(self.design).tables(self.draws.mean(0))
+        return Future.of(self.design, typical, self.outcomes, self.factor, self.arrivals)
 
     def reach(self, cohort: Cohort, at_age: AtAge) -> landmark.Reach:
         """How many of the people under observation would leave the model's ages."""
@@ -127,7 +140,7 @@ class Predictor:
 
         The input is checked at once. On a thread that is already one of a pool's, pass `mapper=map`.
         """
-        design, people = self.design, landmark.people_of(cohort)
+        design, people = self.future.design, landmark.people_of(cohort)
         ages = landmark.landmark_ages(people, at_age)
         present = under_observation(people, ages) & landmark.on_grid(design, ages, self.horizons.min())
         seen = cohort if present.all() else cohort.take(present)
@@ -144,7 +157,7 @@ class Predictor:
             start, stop = before[rows.start], before[rows.stop]
             if start < stop:
                 part = shard.take(np.sort(place[start:stop]))
-                found = self.simulate(part, ages[part.row])[np.argsort(part.row)]
+                found = self.answer(part, ages[part.row])[np.argsort(part.row)]
                 held = onsets.held(start, stop, ages, len(design.diseases)) & possible[sex[start:stop]]
                 found[self.outcomes.combine(held) | unrecorded[sex[start:stop]]] = np.nan
                 found.swapaxes(1, 2)[~landmark.on_grid(design, ages[start:stop, None], self.horizons)] = np.nan
@@ -179,23 +192,42 @@ class Predictor:
             "seed": self.seed,
             **({} if self.interval is None else {"interval": self.interval}),
         }
-        array = labelled(risks, tuple(coords), coords, "risk", **attrs)
+        array = with_labels(labelled(risks, tuple(coords), coords, "risk", **attrs), self.design)
         return array.assign_coords(at_age=("person", np.array(ages)))
 
-    def simulate(self, shard: Shard, ages: Floats) -> Floats:
+    def answer(self, shard: Shard, ages: Floats) -> Floats:
         """The risks of a shard from `history_shard`, whether or not each person is at risk."""
-        estimate = mean_of(self.by_draw(shard, ages, self.draws, self.paths / len(self.draws)))
-        if self.interval is None or self.interval_draws is None:
+        estimate = self.estimate(shard, ages)
+        if self.interval is None:
             return estimate
-        return with_bounds(estimate, self.by_draw(shard, ages, self.interval_draws, self.paths / 4), self.interval)
+        return with_bounds(estimate, self.by_draw(shard, ages, estimate), self.interval)
 
-    def by_draw(self, shard: Shard, ages: Floats, draws: Floats, paths: float) -> Iterator[Floats]:
-        """(person, outcome, horizon) for each draw of z, from about `paths` paths of its own."""
-        layout, grid = Layout(self.design), self.design.grid
-        ends = np.minimum(grid.position(ages[:, None] + self.horizons), grid.count)
-        paths = max(paths, min(self.paths, _FEWEST_PATHS))
+    def estimate(self, shard: Shard, ages: Floats) -> Floats:
+        """(person, outcome, horizon): the mean over `draws`, which share the paths among them."""
+        layout, ends = Layout(self.design), self._ends(ages)
+        paths = max(self.paths / len(self.draws), min(self.paths, _FEWEST_PATHS))
         runs = math.ceil(paths / _MOST_PATHS)
-        for number, z in enumerate(draws):
+
+        def under(number: int, z: Floats) -> Floats:
             tables, each = layout.tables(z), math.ceil(paths / runs)
             seeds = np.random.SeedSequence([self.seed, number]).generate_state(runs, np.uint64)
-            yield mean_of(path_risks(shard, ends, self.design, tables, self.outcomes, each, seed) for seed in seeds)
+            return mean_of(path_risks(shard, ends, self.future, tables, each, seed) for seed in seeds)
+
+        return mean_of(under(number, z) for number, z in enumerate(self.draws))
+
+    def by_draw(self, shard: Shard, ages: Floats, estimate: Floats) -> Iterator[Floats]:
+        """The risks under each of `interval_draws`, and a draw of the direct effects.
+
+        No paths are run. The estimate's cumulative hazard moves by the same ratio as a rough one does.
+        """
+        assert self.interval_draws is not None
+        layout, ends, future = Layout(self.design), self._ends(ages), self.future
+        centre = mean_of(rough_hazards(shard, ends, future, layout.tables(z)) for z in self.draws)
+        scale = np.log1p(-estimate.clip(max=1 - 1e-16)) / centre.clip(1e-300)
+        moves = repeat(None) if self.factor is None else deviations(self.factor, len(self.interval_draws))
+        for z, deviation in zip(self.interval_draws, moves, strict=False):
+            yield -np.expm1(scale * rough_hazards(shard, ends, future, layout.tables(z), deviation))
+
+    def _ends(self, ages: Floats) -> Floats:
+        """(person, horizon), in bins. One that is past the grid stops at its end."""
+        return np.minimum(self.design.grid.position(ages[:, None] + self.horizons), self.design.grid.count)

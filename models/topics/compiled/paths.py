@@ -13,22 +13,29 @@ import numpy as np
 
 from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.compiling import cached
-from dxtopics.models.topics.compiled.chance import guide_table, mix, rank_at, uniform
+from dxtopics.models.topics.compiled.chance import mix, rank_at, uniform
 from dxtopics.models.topics.compiled.lanes import (
     Lanes,
     Rows,
     Vector,
-    at_least,
     compiled,
-    copy_topics,
     exp,
     expm1,
     full,
     inlined,
     lean,
-    padded,
     total,
     zeros,
+)
+from dxtopics.models.topics.compiled.steps import (
+    Asked,
+    Bin,
+    Course,
+    Padded,
+    Rates,
+    empty_course,
+    pad_rates,
+    step_outcomes,
 )
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.compiled.theta import (
@@ -38,28 +45,24 @@ from dxtopics.models.topics.compiled.theta import (
     recorded_weight,
     topic_weights,
 )
-from dxtopics.models.topics.people.outcomes import Outcomes
+from dxtopics.models.topics.direct.ahead import (
+    Effects,
+    begin_person,
+    close_bin,
+    empty_ahead,
+    held_code,
+    weigh_bin,
+)
 from dxtopics.models.topics.people.shard import Shard
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Rates(NamedTuple):
-    """One group's −log(1 − β), for the bins from `first` on."""
-
-    first: int
-    outcome: Floats  # (age, outcome, topic)
-    death: Floats  # (age, topic)
-    cumulative: Floats  # (age, topic, rank) summed over the diseases in `order`, without death
-    order: Ints  # (topic, rank)
-    includes_death: Flags  # (outcome,)
-
-
 class _Paths(NamedTuple):
-    """One person's paths. A path's rows are the diseases, then the endpoints, that it has acquired."""
+    """One person's paths. A path's rows are the codes and the endpoints that it has acquired."""
 
     counts: Ints  # (path,) how many rows
-    diagnoses: Ints  # (path,) how many of them are diseases
+    diagnoses: Ints  # (path,) how many of them are codes
     rows: Ints  # (slot, path)
     onsets: Ints  # (slot, path) the bin of each
     held: Ints  # (path, word) one bit a row
@@ -77,35 +80,6 @@ class _Struck(NamedTuple):
     chances: Rows  # of each topic and a diagnosis
     any_chance: Rows  # one row: of any diagnosis under each topic
     phases: Floats  # (topic, 2) how far each systematic sample has come
-
-
-class _Padded(NamedTuple):
-    """One group's tables, with the topics as lanes."""
-
-    outcome: Rows  # (age, outcome) rates
-    whole_bin: Rows  # (age, outcome) chances
-    death: Rows  # (age,) rates
-    any_disease: Rows  # (age,) rates
-    evidence: Rows  # (row,) zero for an endpoint
-    guides: Ints
-
-
-class _Course(NamedTuple):
-    """How far one person's outcomes have come."""
-
-    taken: Rows  # (row,) Θ summed over the paths that have it
-    incidence: Floats  # (outcome,)
-    spared: Floats  # (outcome,) the chance of being alive and free of it
-
-
-class _Bin(NamedTuple):
-    """The part of an age bin that lies ahead of a person."""
-
-    age: int
-    at: int  # its place in `Rates`
-    opens: float
-    observed: float
-    key: np.uint64
 
 
 @inlined
@@ -157,7 +131,7 @@ def _acquire(paths: _Paths, path: int, row: np.uint64, t: int) -> bool:
 
 @lean
 def _diagnose(
-    paths: _Paths, struck: _Struck, left: int, rates: Rates, guides: Ints, endpoints: Flags, now: _Bin
+    paths: _Paths, struck: _Struck, left: int, rates: Rates, guides: Ints, endpoints: Flags, now: Bin
 ) -> None:
     """Exponential jumps along a topic's summed rates land on each disease with its own probability.
 
@@ -190,7 +164,8 @@ def follow_group(
     lanes: Lanes,
     tables: Tables,
     rates: Rates,
-    outcomes: Outcomes,
+    asked: Asked,
+    effects: Effects,
     people: Shard,
     group: int,
     ends: Floats,
@@ -199,39 +174,33 @@ def follow_group(
     risks: Floats,
 ) -> None:
     """Fill `risks` for one group."""
-    weights, (_, n_topics, n_diseases) = topic_weights(lanes, tables), rates.cumulative.shape
-    n_rows, n_outcomes = n_diseases + len(outcomes.endpoints), len(rates.includes_death)
-    table = _pad(lanes, rates, weights, n_rows)
+    weights, (_, n_topics, n_codes) = topic_weights(lanes, tables), rates.cumulative.shape
+    n_rows, n_outcomes, has_factor = rates.row.shape[1], len(asked.rows), len(effects.values) > 0
+    table, ahead = pad_rates(lanes, rates, weights), empty_ahead(effects, n_codes)
     paths, struck = _empty_paths(lanes, n_paths, n_rows, n_topics)
-    course = _Course(zeros(lanes, (n_rows,)), np.zeros(n_outcomes), np.zeros(n_outcomes))
+    course = empty_course(lanes, n_rows, n_outcomes)
     for i in range(people.group_start[group], people.group_start[group + 1]):
-        _begin(paths, course, people, i, n_diseases)
+        _begin(paths, course, people, i, n_codes)
+        if has_factor:
+            begin_person(ahead, effects, people, i, rates.sex)
         personal = covariate_factor(lanes, weights, people.covariates, i)
         first, last, rescale = int(people.entry[i]), math.ceil(ends[i].max()), 1.0
         for t in range(first, last):
             opens = max(people.entry[i], float(t))
-            now = _Bin(t, t - rates.first, opens, t + 1.0 - opens, mix(seed, t - first))
+            now = Bin(t, t - rates.first, opens, t + 1.0 - opens, opens - people.entered[i], mix(seed, t - first))
             given = recorded_weight(weights, personal, people, i, t)
             alive, n_struck = _sum_paths(lanes, paths, struck, course, table, weights, given, now, rescale)
             rescale = 1.0 / total(alive)
-            _step_outcomes(lanes, course, table, rates, outcomes, alive, now, ends[i], risks[i])
+            if has_factor:
+                for c in range(n_codes):
+                    ahead.chance[c] = total(alive * table.whole_bin[now.at, c]) * rescale
+                weigh_bin(ahead, effects, t, now.since_entry, now.since_entry + now.observed)
+            step_outcomes(lanes, course, table, asked, ahead, effects, alive, now, ends[i], risks[i])
             if t < last - 1:
                 _choose_topics(struck, n_struck, now.key)
-                _diagnose(paths, struck, n_struck, rates, table.guides, outcomes.endpoints, now)
-
-
-@compiled
-def _pad(lanes: Lanes, rates: Rates, weights: Weights, n_rows: int) -> _Padded:
-    (n_ages, n_topics, n_diseases), n_outcomes = rates.cumulative.shape, len(rates.includes_death)
-    outcome, whole_bin = padded(lanes, rates.outcome), zeros(lanes, (n_ages, n_outcomes))
-    any_disease, evidence = zeros(lanes, (n_ages,)), zeros(lanes, (n_rows,))
-    for s in range(n_ages):
-        for k in range(n_topics):
-            any_disease.array[s, k] = rates.cumulative[s, k, n_diseases - 1]
-        for o in range(n_outcomes):
-            whole_bin[s, o] = 0.0 - expm1(0.0 - outcome[s, o])
-    copy_topics(weights.evidence.array[:n_diseases], evidence.array)
-    return _Padded(outcome, whole_bin, padded(lanes, rates.death), any_disease, evidence, guide_table(rates.cumulative))
+                _diagnose(paths, struck, n_struck, rates, table.guides, asked.endpoints, now)
+                if has_factor:
+                    close_bin(ahead, effects, now.observed)
 
 
 @compiled
@@ -246,13 +215,14 @@ def _empty_paths(lanes: Lanes, n_paths: int, n_rows: int, n_topics: int) -> tupl
 
 
 @compiled
-def _begin(paths: _Paths, course: _Course, people: Shard, i: int, n_diseases: int) -> None:
+def _begin(paths: _Paths, course: Course, people: Shard, i: int, n_codes: int) -> None:
     """Start every path from a person's history."""
     paths.held.fill(0)
     for r in range(people.record_start[i], people.record_start[i + 1]):
-        if people.disease[r] < n_diseases:
+        code = held_code(people, r, n_codes)
+        if code >= 0:
             for path in range(len(paths.held)):
-                paths.held[path, people.disease[r] >> 6] |= np.uint64(1) << np.uint64(people.disease[r] & 63)
+                paths.held[path, code >> 6] |= np.uint64(1) << np.uint64(code & 63)
     paths.counts.fill(0)
     paths.diagnoses.fill(0)
     paths.weights.fill(1.0)
@@ -265,11 +235,11 @@ def _sum_paths(
     lanes: Lanes,
     paths: _Paths,
     struck: _Struck,
-    course: _Course,
-    table: _Padded,
+    course: Course,
+    table: Padded,
     weights: Weights,
     given: Vector,
-    now: _Bin,
+    now: Bin,
     rescale: float,
 ) -> tuple[Vector, int]:
     """Sum Θ over all paths and over those with each row, and choose the paths that get a diagnosis.
@@ -277,7 +247,7 @@ def _sum_paths(
     Returns the first sum, and how many paths were chosen.
     """
     survives = exp(-now.observed * table.death[now.at])
-    struck.any_chance[0] = 0.0 - expm1(-now.observed * table.any_disease[now.at])
+    struck.any_chance[0] = 0.0 - expm1(-now.observed * table.any_code[now.at])
     falls_ill, alive, n_struck, phase = (
         survives * struck.any_chance[0],
         full(lanes, 0.0),
@@ -300,40 +270,3 @@ def _sum_paths(
         n_struck += np.uint64(is_struck)
         phase -= is_struck
     return alive, int(np.int64(n_struck))
-
-
-@inlined
-def _step_outcomes(
-    lanes: Lanes,
-    course: _Course,
-    table: _Padded,
-    rates: Rates,
-    outcomes: Outcomes,
-    alive: Vector,
-    now: _Bin,
-    ends: Floats,
-    risks: Floats,
-) -> None:
-    """The product-limit step for each outcome, among the paths that are free of it."""
-    n_chosen, n_diseases, s = len(outcomes.diseases), rates.cumulative.shape[2], now.at
-    survives, one, per_alive = exp(-now.observed * table.death[s]), full(lanes, 1.0), 1.0 / total(alive)
-    for o in range(len(course.spared)):
-        row = outcomes.diseases[o] if o < n_chosen else n_diseases + o - n_chosen
-        free = at_least(alive - course.taken[row], 0.0)
-        course.taken[row] = full(lanes, 0.0)
-        if total(free) * per_alive < 1e-9:
-            free = alive
-        mass = course.spared[o] / total(free)
-        for h in range(len(ends)):
-            if now.opens < ends[h] <= now.age + 1.0:
-                chance = _chance(table, s, o, ends[h] - now.opens)
-                risks[o, h] = min(course.incidence[o] + mass * total(free * chance), 1.0)
-        chance = _chance(table, s, o, now.observed)
-        course.incidence[o] += mass * total(free * chance)
-        course.spared[o] = mass * total(free * (1.0 - chance) * (one if rates.includes_death[o] else survives))
-
-
-@inlined
-def _chance(table: _Padded, at: int, outcome: int, span: float) -> Vector:
-    """The chance of an outcome under each topic, in `span` of a bin."""
-    return table.whole_bin[at, outcome] if span == 1.0 else 0.0 - expm1(-span * table.outcome[at, outcome])

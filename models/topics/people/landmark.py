@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from dxtopics.arrays import Flags, Floats
-from dxtopics.cohort import Cohort, by_person_id
+from dxtopics.cohort import Cohort, by_person_id, expand_codes
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people.at_risk import SAME_AGE
@@ -126,9 +126,10 @@ def check_on_grid(design: Design, ages: Floats, longest: float) -> None:
 
 
 def disease_positions(design: Design, names: Iterable[str] | str) -> list[int]:
-    """The positions in `design.diseases` of these codes, or of the diseases with these labels."""
+    """The positions in `design.diseases` of these codes or patterns, or of the diseases with these labels."""
     known = {name: d for names in (design.labels, design.diseases) for d, name in enumerate(names)}
-    wanted = [names] if isinstance(names, str) else [str(name) for name in names]
+    given = [names] if isinstance(names, str) else map(str, names)
+    wanted = [code for name in given for code in ([name] if name in known else expand_codes(name, design.diseases))]
     for name in wanted:
         if known.get(name, -1) >= len(design.diseases) or name in design.history_only:
             raise DxtopicsError(f"{name!r} is history only in this model, so it has no risk.")
@@ -170,4 +171,5 @@ def history_shard(cohort: Cohort, design: Design, ages: Floats, washout: float, 
     landmark = ages[diagnoses["person"].cat.codes.to_numpy()]
     known = diagnoses["age"].to_numpy() <= landmark - washout + SAME_AGE
     history = diagnoses[known].assign(age=np.minimum(diagnoses["age"].to_numpy(), landmark)[known])
-    return encode(Cohort(people, history, cohort.unknown_onset, cohort.codes), design)
+    shard = encode(Cohort(people, history, cohort.unknown_onset, cohort.codes), design)
+    return shard._replace(entered=np.minimum(design.grid.position(cohort.people["entry_age"])[shard.row], shard.entry))

@@ -1,0 +1,91 @@
+"""Fitting the factor, after the topics."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from dxtopics.arrays import Floats
+from dxtopics.errors import DxtopicsWarning
+from dxtopics.inference.topics.direct.arrivals import learn_arrivals
+from dxtopics.inference.topics.direct.choosing import choose_cells, choose_terms, linked_nodes
+from dxtopics.inference.topics.direct.solving import Solver
+from dxtopics.inference.topics.results.fitted import Fitted
+from dxtopics.models.topics.design import FEWEST_PEOPLE
+from dxtopics.models.topics.direct import arrivals, regression
+from dxtopics.models.topics.direct.factor import GROUP, Factor
+from dxtopics.models.topics.direct.terms import ENTRY, LEVEL, PERSON, Terms
+from dxtopics.models.topics.model import TopicModel
+from dxtopics.models.topics.people.parts import Parts
+from dxtopics.models.topics.people.shard import Shard
+
+# With r imagined diagnoses for each real one, variances grow by 1 / r. A small cohort can afford more of them.
+_FEWEST_IMAGINED, _MOST_IMAGINED, _IMAGINED_BY_ROOT = 3.0, 40.0, 1500.0
+# Where everyone enters at much the same age, time since entry is only another name for age.
+_LEAST_SPREAD_OF_ENTRY = 1.0
+# Keeps the level of a disease with next to no expected cases where it is.
+_SPARE_CASES = 0.1
+
+
+def complete(fit: Fitted, model: TopicModel, direct_effects: bool, seed: int) -> None:
+    """Add to a fit's tree what is learned from its people once the topics are known: arrivals, and the factor."""
+    if fit.idata.attrs.get("interrupted"):
+        return
+    try:
+        if (rates := learn_arrivals(fit, model.shards)) is not None:
+            fit.idata[arrivals.GROUP] = rates.to_dataset()
+        if direct_effects and min(model.survey.people, model.crude.cases.sum()) >= FEWEST_PEOPLE:
+            fit.idata[GROUP] = describe(fit, solved(fit, model, seed))
+    except KeyboardInterrupt:
+        fit.idata.attrs |= {"interrupted": 1, "converged": 0}
+        warnings.warn(
+            "The fit was interrupted before its direct effects. To finish it, call fit(model, start=this_fit).",
+            DxtopicsWarning,
+            stacklevel=3,
+        )
+
+
+def solved(fit: Fitted, model: TopicModel, seed: int) -> Solver:
+    design, terms = fit.design, choose_terms(fit.design, model.crude)
+    count, total, squares = model.shards.sum(_entry_moments)
+    with_entry = (squares / count - (total / count) ** 2) * design.grid.width**2 >= _LEAST_SPREAD_OF_ENTRY**2
+    samples, linked = _samples(fit, model, terms, with_entry, seed), linked_nodes(design, terms, model.crude)
+    place = np.where(linked, linked.cumsum() - 1, -1)
+    sides, links, _, weights = samples.sum(regression.census, terms, place)
+    chosen = choose_cells(design, terms, linked, sides, links)
+    solver = Solver(samples, terms, chosen, len(design.diseases), weights[1] / weights[0])
+    solver.solve()
+    return solver
+
+
+def _entry_moments(shard: Shard) -> Floats:
+    entry = shard.entered[shard.exit > shard.entry]
+    return np.array([len(entry), entry.sum(), entry @ entry])
+
+
+def _samples(fit: Fitted, model: TopicModel, terms: Terms, with_entry: bool, seed: int) -> Parts:
+    ratio = _IMAGINED_BY_ROOT / math.sqrt(max(model.crude.cases.sum(), 1))
+    ratio, tables = min(max(ratio, _FEWEST_IMAGINED), _MOST_IMAGINED), fit.layout.tables(fit.draws.centre)
+    return model.shards.map(regression.samples_of, fit.design, tables, terms, ratio, with_entry, seed)
+
+
+def describe(fit: Fitted, solver: Solver) -> xr.Dataset:
+    chosen = solver.chosen
+    # The topics' draws already hold the uncertainty of each disease's level, and of its pattern by age and sex.
+    variance = np.where((chosen.source < ENTRY) | (chosen.source == PERSON), 0, solver.variance)
+    effects = solver.effects(solver.centred * (chosen.source != LEVEL))
+    factor = Factor(solver.terms, chosen.target, chosen.source, effects, variance, solver.covariance)
+    return levelled(factor, solver.samples).to_dataset()
+
+
+def levelled(factor: Factor, samples: Parts) -> Factor:
+    """The factor with levels that leave each disease's expected cases as the topics have them.
+
+    This takes the noise of the imagined diagnoses out of the levels, and makes no use of any disease's real cases.
+    """
+    effects, cells = factor.effect.copy(), factor.by_target
+    plain, factored = samples.sum(regression.expected_cases, factor.terms, cells, effects) + _SPARE_CASES
+    effects[cells.start[: len(plain)]] += np.log(plain / factored)
+    return replace(factor, effect=effects)

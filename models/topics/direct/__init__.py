@@ -1,0 +1,1 @@
+"""Direct effects: a log-linear factor on the topic model's hazards."""
