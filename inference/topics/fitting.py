@@ -9,6 +9,7 @@ from typing import Any, Literal
 from threadpoolctl import threadpool_limits
 
 from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics.direct.learning import complete
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.model import TopicModel
@@ -23,6 +24,7 @@ def fit(
     *,
     seed: int = 0,
     progress: bool | None = None,
+    direct_effects: bool = True,
     **options: Any,
 ) -> Fit:
     """Fit a topic model. Every method returns a `Fit`, and the same seed gives the same fit.
@@ -32,6 +34,7 @@ def fit(
         method: "em" finds the posterior mode, "nuts" samples the posterior, and "advi" approximates it.
         seed: For the starts and the draws.
         progress: Whether to show a progress bar. By default, in a terminal or a notebook.
+        direct_effects: Whether to go on to fit the direct effects, which sharpen risks. False keeps the topics alone.
         **options: The method's own, below.
 
     Options of EM:
@@ -64,6 +67,8 @@ def fit(
     # The kernel already uses every core, and idle BLAS threads spin against it.
     with threadpool_limits(1, "blas"):
         result: Fitted = run(model, seed=seed, progress=progress, **options)
+        client = options.get("client")
+        complete(result, model if client is None else model.on(client), direct_effects, seed)
     result.idata.attrs["seconds"] = time.perf_counter() - began
     return Fit(result.design, result.idata, result.model)
 

@@ -19,7 +19,17 @@ from dxtopics.models.topics.priors import Priors
 FORMAT, FORMAT_VERSION = "dxtopics fit", 2
 _REQUIRED = ("posterior", "parameters", "aggregates")
 # Any other group, such as one that a user added, may describe people.
-_SAVED = (*_REQUIRED, "em", "checkpoint", "advi", "sample_stats", "laplace", "hyperparameters")
+_SAVED = (
+    *_REQUIRED,
+    "em",
+    "checkpoint",
+    "advi",
+    "sample_stats",
+    "laplace",
+    "hyperparameters",
+    "direct_effects",
+    "arrivals",
+)
 _ARRAYS = {
     "base": ("disease",),
     "age_basis": ("age", "age_component"),

@@ -47,7 +47,7 @@ def expected_hazards(lanes: Lanes, tables: Tables, basis: Floats, people: Shard,
 @inlined
 def _fill_chances(chances: Rows, curves: Curves, people: Shard, group: int, first: int, last: int) -> None:
     for d in range(people.eligible.shape[1]):
-        shift, eligible = stratum_offset(curves, people.contrasts[group], d), float(people.eligible[group, d])
+        shift, eligible = stratum_offset(curves, people.contrasts[group], d), 1.0 * people.eligible[group, d]
         for t in range(first, last):
             chances[t - first, d] = eligible / (1.0 + exp(-shift - shared_logit(curves, d, t)))
 
@@ -68,7 +68,7 @@ def _follow(
 ) -> None:
     chance, spared, summed = work[_CHANCE], work[_SPARED], work[_SUMMED]
     for d in range(len(chance)):
-        spared[d], summed[d] = float(d != death), 0.0
+        spared[d], summed[d] = 1.0 * (d != death), 0.0
     for r in range(people.record_start[i], people.record_start[i + 1]):
         if people.disease[r] < len(spared):
             spared[people.disease[r]] = 0.0

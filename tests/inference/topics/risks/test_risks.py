@@ -91,7 +91,7 @@ def test_a_pickled_predictor_answers_for_a_part(fit):
     cohort = fit.model.cohort
     predictor = pickle.loads(pickle.dumps(Predictor.of(fit, 5)))
     parts = predictor.arrays(cohort.take(range(10, 25)), "entry", mapper=map)
-    np.testing.assert_array_equal(np.concatenate(list(parts)), fit.predict(cohort, "entry", 5)[10:])
+    np.testing.assert_array_equal(np.concatenate(list(parts)), fit.predict(cohort, "entry", 5)[10:25])
 
 
 @pytest.mark.parametrize("at_age", [60.0, 60.2])
