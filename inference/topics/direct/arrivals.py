@@ -7,7 +7,7 @@ from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.compiled.lanes import lanes_for
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.design import FEWEST_PEOPLE, Design
-from dxtopics.models.topics.direct.arrivals import Arrivals, count_arrivals, sex_row
+from dxtopics.models.topics.future.arrivals import Arrivals, count_arrivals, sex_row
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.people.shard import Shard
 

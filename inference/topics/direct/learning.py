@@ -14,9 +14,10 @@ from dxtopics.inference.topics.direct.choosing import choose_cells, choose_terms
 from dxtopics.inference.topics.direct.solving import Solver
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.design import FEWEST_PEOPLE
-from dxtopics.models.topics.direct import arrivals, regression
+from dxtopics.models.topics.direct import regression
 from dxtopics.models.topics.direct.factor import GROUP, Factor
 from dxtopics.models.topics.direct.terms import ENTRY, LEVEL, PERSON, Terms
+from dxtopics.models.topics.future import arrivals
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.people.shard import Shard

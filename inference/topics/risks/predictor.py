@@ -25,10 +25,10 @@ from dxtopics.inference.topics.results.intervals import (
     with_bounds,
 )
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.direct.arrivals import Arrivals
 from dxtopics.models.topics.direct.factor import Factor
-from dxtopics.models.topics.direct.outlook import deviations
-from dxtopics.models.topics.incidence import Future, path_risks, rough_hazards
+from dxtopics.models.topics.future.arrivals import Arrivals
+from dxtopics.models.topics.future.incidence import Future, path_risks, rough_hazards
+from dxtopics.models.topics.future.outlook import deviations
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import (

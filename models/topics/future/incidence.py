@@ -7,16 +7,16 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from dxtopics.arrays import Floats
-from dxtopics.models.topics.compiled.expected import expected_hazards
 from dxtopics.models.topics.compiled.lanes import lanes_for
-from dxtopics.models.topics.compiled.paths import follow_group
-from dxtopics.models.topics.compiled.steps import Asked, Rates
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.direct.ahead import Effects, mean_eta
-from dxtopics.models.topics.direct.arrivals import Arrivals
 from dxtopics.models.topics.direct.factor import Factor
-from dxtopics.models.topics.direct.outlook import NO_EFFECTS, arranged
+from dxtopics.models.topics.future.ahead import Effects, mean_eta
+from dxtopics.models.topics.future.arrivals import Arrivals
+from dxtopics.models.topics.future.expected import expected_hazards
+from dxtopics.models.topics.future.outlook import NO_EFFECTS, arranged
+from dxtopics.models.topics.future.paths import follow_group
+from dxtopics.models.topics.future.steps import Asked, Rates
 from dxtopics.models.topics.hazards import bin_rates
 from dxtopics.models.topics.people.outcomes import Outcomes
 from dxtopics.models.topics.people.shard import Shard

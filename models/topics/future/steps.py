@@ -26,7 +26,7 @@ from dxtopics.models.topics.compiled.lanes import (
     zeros,
 )
 from dxtopics.models.topics.compiled.theta import Weights
-from dxtopics.models.topics.direct.ahead import FACTOR, PARTIAL, Ahead, Effects, by_blocks, endpoint_factor, weigh_part
+from dxtopics.models.topics.future.ahead import FACTOR, PARTIAL, Ahead, Effects, by_blocks, endpoint_factor, weigh_part
 
 # The chance of an outcome, that of neither it nor death, and the direct effects on it.
 _CHANCE, _NEITHER, _FACTOR = range(3)

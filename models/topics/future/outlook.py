@@ -7,9 +7,9 @@ from scipy.sparse import csr_array
 
 from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.direct.ahead import Effects
 from dxtopics.models.topics.direct.factor import Factor, members, runs_of
 from dxtopics.models.topics.direct.terms import AGE, ENTRY, LASTING, RECENT, Terms, count_features, count_sources
+from dxtopics.models.topics.future.ahead import Effects
 
 # The commonest codes are followed one by one into the future. The others are pooled by their topic.
 _FOLLOWED_CODES, _CODES_AT_ONCE = 64, 256

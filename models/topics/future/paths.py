@@ -27,16 +27,6 @@ from dxtopics.models.topics.compiled.lanes import (
     total,
     zeros,
 )
-from dxtopics.models.topics.compiled.steps import (
-    Asked,
-    Bin,
-    Course,
-    Padded,
-    Rates,
-    empty_course,
-    pad_rates,
-    step_outcomes,
-)
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.compiled.theta import (
     Weights,
@@ -45,13 +35,23 @@ from dxtopics.models.topics.compiled.theta import (
     recorded_weight,
     topic_weights,
 )
-from dxtopics.models.topics.direct.ahead import (
+from dxtopics.models.topics.future.ahead import (
     Effects,
     begin_person,
     close_bin,
     empty_ahead,
     held_code,
     weigh_bin,
+)
+from dxtopics.models.topics.future.steps import (
+    Asked,
+    Bin,
+    Course,
+    Padded,
+    Rates,
+    empty_course,
+    pad_rates,
+    step_outcomes,
 )
 from dxtopics.models.topics.people.shard import Shard
 
