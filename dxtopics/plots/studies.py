@@ -10,7 +10,8 @@ from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.comparing.stability import Stability
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.inference.topics.studies.subtypes import FEWEST_CASES, OTHER, first_cases, pooled
+from dxtopics.inference.topics.studies.subtypes import OTHER, first_cases, pooled
+from dxtopics.models.topics.design import FEWEST_PEOPLE
 from dxtopics.plots import naming, style
 
 _MOST_SUBTYPES, _BAND_YEARS = 6, 5
@@ -23,7 +24,7 @@ def subtypes(
     disease: Iterable[str] | str,
     cohort: Cohort | None = None,
     *,
-    min_cases: int = FEWEST_CASES,
+    min_cases: int = FEWEST_PEOPLE,
     ax: Axes | None = None,
 ) -> Axes:
     """One disease split by topic: the ages at onset in each of its six largest subtypes, and in the rest together.
@@ -72,14 +73,16 @@ def stability(result: Stability, ax: Axes | None = None) -> Axes:
     topics, labels = result.topics, [style.plain(name, 50) for name in naming.topic_names(result.fit)]
     rows = style.row_edges(labels, 1.4)
     ax = style.new_axes(ax, 4.2 + style.inches(labels), 1.2 + style.LINE * rows[-1])
-    middles, values = style.label_rows(ax, labels, rows), result.similarity.to_numpy().T
-    for is_stable, name, colour, marker in ((True, "stable", 0, "o"), (False, "not stable", 1, "x")):
-        if (shown := topics["stable"].to_numpy() == is_stable).any():
-            heights = middles[shown].repeat(values.shape[1])
-            ax.plot(values[shown].ravel(), heights, marker, color=style.COLOURS[colour], ms=4, alpha=0.7, label=name)
+    middles, splits = style.label_rows(ax, labels, rows), result.splits.reset_index()
+    for returns, name, colour, marker in ((True, "returns", 0, "o"), (False, "does not return", 1, "x")):
+        if len(shown := splits[splits["returns"] == returns]):
+            marks = {"color": style.COLOURS[colour], "ms": 4, "alpha": 0.7, "label": name}
+            ax.plot(shown["similarity"], middles[shown["topic"]], marker, **marks)
     ax.axvline(result.min_similarity, color=style.GREY, ls="--", lw=1)
     ax.grid(axis="y", color="0.92")
-    ax.set(xlabel="similarity in each split", xlim=(min(values.min(), result.min_similarity, 0) - 0.03, 1.03))
+    ax.set(
+        xlabel="similarity in each split", xlim=(min(splits["similarity"].min(), result.min_similarity, 0) - 0.03, 1.03)
+    )
     counts = ax.secondary_yaxis("right")
     counts.set_yticks(middles, [f"{a} of {b}" for a, b in topics[["staying", "diseases"]].to_numpy()], size=style.SMALL)
     counts.set_ylabel("diseases that stay")

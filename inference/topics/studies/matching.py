@@ -37,18 +37,19 @@ def match_topics(fit: Fitted, other: Fitted | pd.DataFrame | PathName, min_simil
     check_similarity(min_similarity)
     if isinstance(other, Fitted):
         similarity, shared = similarities(fit, other), len(_shared_cases(fit, _cases(other)))
-        theirs = topics(other)["leading_diseases"]
+        theirs = topics(other)[["leading_diseases", "name"]]
     elif isinstance(other, pd.DataFrame | str | os.PathLike):
         similarity, shared, theirs = _against_table(fit, read_loadings(other, fit.design))
     else:
         raise DxtopicsError(f"match_topics needs another fit or a table of loadings, not a {type(other).__name__}.")
-    partner = partners(similarity, min_similarity)
+    partner, ours = partners(similarity, min_similarity), topics(fit)
     rows = [(topic, theirs.index[partner[topic]] if topic in partner else None) for topic in range(len(similarity))]
     alone = [(None, name) for position, name in enumerate(theirs.index) if position not in partner.values()]
     table = pd.DataFrame([*rows, *alone], columns=["topic", "other_topic"], dtype=object).convert_dtypes()
     table["similarity"] = table["topic"].map({topic: similarity[topic, its] for topic, its in partner.items()})
-    table["leading_diseases"] = table["topic"].map(topics(fit)["leading_diseases"])
-    table["other_leading_diseases"] = table["other_topic"].map(theirs)
+    for column in theirs:
+        for prefix, described in (("", ours), ("other_", theirs)):
+            table[f"{prefix}{column}"] = table[f"{prefix}topic"].map(described[column])
     table.attrs["shared_diseases"] = shared
     return table.astype({"similarity": float})
 
@@ -75,7 +76,7 @@ def similarities(fit: Fitted, other: Fitted) -> Floats:
     return _correlation(ours, theirs, np.sqrt(cases.to_numpy(float)))
 
 
-def _against_table(fit: Fitted, table: pd.DataFrame) -> tuple[Floats, int, pd.Series]:
+def _against_table(fit: Fitted, table: pd.DataFrame) -> tuple[Floats, int, pd.DataFrame]:
     """The similarities, how many diseases they rest on, and the leading diseases of each of the table's topics."""
     cases = _shared_cases(fit, _cases(fit)[table.index[table.sum(axis=1) > 0]])
     # Many models give common diseases large loadings in every topic. Shares of each disease take that out.
@@ -83,8 +84,8 @@ def _against_table(fit: Fitted, table: pd.DataFrame) -> tuple[Floats, int, pd.Se
     theirs = theirs / theirs.sum(0)
     similarity = _correlation(loadings(fit).to_numpy()[:, at], theirs, np.sqrt(cases.to_numpy(float)))
     leading = at[np.argsort(-excess_cases(theirs * cases.to_numpy()), kind="stable")[:, :_LEADING]]
-    names = [", ".join(fit.design.labels[d] for d in row) for row in leading]
-    return similarity, len(cases), pd.Series(names, table.columns)
+    names = ["; ".join(fit.design.labels[d] for d in row) for row in leading]
+    return similarity, len(cases), pd.DataFrame({"leading_diseases": names, "name": table.columns}, table.columns)
 
 
 def _cases(fit: Fitted) -> pd.Series:
@@ -109,6 +110,8 @@ def _shared_cases(fit: Fitted, theirs: pd.Series) -> pd.Series:
 
 def _shared_ages(*fits: Fitted) -> list[Floats]:
     """One standard population, the overlap of the fits' age distributions, on each fit's own grid."""
+    if not all(followed(fit).any() for fit in fits):
+        raise DxtopicsError("A fit has too few people at every age for its hazards to be compared.")
     grids = [fit.design.grid for fit in fits]
     edges = np.unique(np.concatenate([[*grid.ages, grid.end] for grid in grids]))
     bins = [np.floor(grid.position((edges[:-1] + edges[1:]) / 2)).clip(-1, grid.count).astype(int) for grid in grids]

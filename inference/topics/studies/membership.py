@@ -3,10 +3,10 @@
 import numpy as np
 
 from dxtopics.arrays import Floats
+from dxtopics.inference.topics.results.descriptions import FADED, prominence, topic_kinds
 from dxtopics.inference.topics.results.fitted import Fitted
-from dxtopics.inference.topics.results.quantities import excess_cases
 
-# A disease also belongs to any topic whose excess of it is at least this share of the largest.
+# A disease also belongs to any topic in which it is at least this share as prominent as in its own.
 _NEARLY_AS_STRONG = 0.5
 
 
@@ -20,9 +20,10 @@ def member_weights(fit: Fitted) -> Floats:
     if len(cases) == 1:
         weights = np.ones_like(cases)
     else:
-        excess, usual = excess_cases(cases), cases.sum(1, keepdims=True) / max(cases.sum(), 1e-300)
+        excess = np.where(np.equal(topic_kinds(fit), FADED)[:, None], -np.inf, prominence(fit))
+        usual = cases.sum(1, keepdims=True) / max(cases.sum(), 1e-300)
         above_usual = (cases / np.maximum(cases.sum(0), 1e-300) - usual) / np.maximum(1 - usual, 1e-300)
-        weights = above_usual.clip(0) * (excess >= _NEARLY_AS_STRONG * excess.max(0))
+        weights = above_usual.clip(0) * (excess >= _NEARLY_AS_STRONG * excess.max(0).clip(0))
     if fit.design.has_death:
         weights[:, -1] = 0
     return weights

@@ -1,6 +1,7 @@
 """Scores as the phenotype file of PLINK 2 and REGENIE."""
 
 import csv
+import re
 import warnings
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from dxtopics.cohort.writing import FORMULA
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.files import PathName, check_writable, replaced_atomically
 from dxtopics.inference.topics.results.fitted import Fitted
+from dxtopics.inference.topics.studies.records import records_of
 from dxtopics.inference.topics.studies.scores import scores
 from dxtopics.models.topics.design import level_names
 
-_NO_FAMILY = "0"
+_NO_FAMILY, _LONGEST_HEADER = "0", 60
 # These names promise a format that the genetics programs do not read.
 _OTHER_FORMATS = (".csv", ".parquet", ".xlsx", ".gz")
 
@@ -30,7 +32,7 @@ def write_scores(
 ) -> None:
     """Write `scores` as a phenotype file for PLINK 2 (`--pheno`) and REGENIE (`--phenoFile`). It is person-level data.
 
-    Its columns, separated by tabs, are `FID`, `IID`, `topic_0`, `topic_1` and so on.
+    Its columns, separated by tabs, are `FID`, `IID`, `topic_0`, `topic_1` and so on, each followed by any name.
 
     Args:
         path: The file, such as `scores.pheno`.
@@ -40,16 +42,17 @@ def write_scores(
             name of a column of `cohort.people`.
     """
     check_phenotype_path(path)
-    cohort = fit.training_cohort(cohort)
+    cohort = records_of(fit, cohort)
     ids = pd.DataFrame({"FID": _families(cohort.people, family), "IID": cohort.people["person"]}).astype(str)
     for name in ("IID", "FID"):
         _check_ids(ids[name], name)
-    values = pd.DataFrame(scores(fit, cohort, inverse_normal=inverse_normal).to_numpy(), ids.index).add_prefix("topic_")
+    values = pd.DataFrame(scores(fit, cohort, inverse_normal=inverse_normal).to_numpy(), ids.index, _headers(fit))
     if (empty := values.isna().all()).all():
         raise DxtopicsError("Nobody in the cohort has a disease of any topic. Read it with the fit's own codes.")
     if empty.any():
         warnings.warn(
-            f"{', '.join(values.columns[empty])} had no diseases to count, so the file has no such column.",
+            f"The file has no column for {', '.join(values.columns[empty])}. A topic has no score if it has no diseases "
+            "of its own, as is usual for a quiet one, or if nobody here has any of them.",
             DxtopicsWarning,
             stacklevel=2,
         )
@@ -63,6 +66,12 @@ def check_phenotype_path(path: PathName) -> None:
     if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
         raise DxtopicsError(f"A phenotype file is plain text with tabs, not {suffix}. End its name in .pheno or .tsv.")
     check_writable(path)
+
+
+def _headers(fit: Fitted) -> list[str]:
+    """Both programs put a column's header into file names, and split lists of headers at commas and dashes."""
+    named = (name if name == f"topic {k}" else f"topic {k} {name}" for k, name in enumerate(fit.topic_names))
+    return ["_".join(re.findall("[A-Za-z0-9]+", name))[:_LONGEST_HEADER] for name in named]
 
 
 def _families(people: pd.DataFrame, family: str | None) -> pd.Series:

@@ -15,6 +15,7 @@ from dxtopics.errors import DxtopicsWarning
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_output_size
 from dxtopics.inference.topics.studies.membership import member_weights
+from dxtopics.inference.topics.studies.records import records_of
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import (
@@ -48,7 +49,7 @@ def scores(fit: Fitted, cohort: Cohort | None = None, *, inverse_normal: bool = 
         inverse_normal: Give the normal quantile of each person's rank among those who were expected to have about as
             many diagnoses.
     """
-    cohort = fit.training_cohort(cohort)
+    cohort = records_of(fit, cohort)
     people = landmark.people_of(cohort)
     check_output_size(len(people), fit.design.n_topics)
     if len(people) < _FEWEST_TO_SCORE:
@@ -58,15 +59,7 @@ def scores(fit: Fitted, cohort: Cohort | None = None, *, inverse_normal: bool = 
             DxtopicsWarning,
             stacklevel=2,
         )
-    study = _Study(cohort, fit.design, member_weights(fit))
-    entry, exit_ = people["entry_age"].to_numpy(), people["exit_age"].to_numpy()
-    is_new = study.onsets.age > entry[study.onsets.person]
-    observed, expected = study.compare(entry, exit_, is_new)
-    # History has rates of its own, because it is seldom recorded as fully as follow-up is.
-    if (is_history := ~is_new & np.isfinite(study.onsets.age)).any():
-        earlier, usual = study.compare(np.zeros(len(entry)), entry, is_history)
-        observed += earlier
-        expected += usual + study.trend(earlier - usual, entry)
+    observed, expected = observed_and_expected(cohort, fit.design, member_weights(fit))
     values = observed - expected
     for topic in range(fit.design.n_topics):
         if not observed[:, topic].any():
@@ -74,6 +67,20 @@ def scores(fit: Fitted, cohort: Cohort | None = None, *, inverse_normal: bool = 
         elif inverse_normal:
             values[:, topic] = _normal_ranks(values[:, topic], expected[:, topic])
     return fit.label(values, ("person", "topic"), "score", None, person=people["person"].to_numpy(object))
+
+
+def observed_and_expected(cohort: Cohort, design: Design, weights: Floats) -> tuple[Floats, Floats]:
+    """(person, score) twice, for `weights` (score, disease). The scores are the first less the second."""
+    study = _Study(cohort, design, weights)
+    entry, exit_ = cohort.people["entry_age"].to_numpy(), cohort.people["exit_age"].to_numpy()
+    is_new = study.onsets.age > entry[study.onsets.person]
+    observed, expected = study.compare(entry, exit_, is_new)
+    # History has rates of its own, because it is seldom recorded as fully as follow-up is.
+    if (is_history := ~is_new & np.isfinite(study.onsets.age)).any():
+        earlier, usual = study.compare(np.zeros(len(entry)), entry, is_history)
+        observed += earlier
+        expected += usual + study.trend(earlier - usual, entry)
+    return observed, expected
 
 
 class _Study:

@@ -13,16 +13,18 @@ from dxtopics.cohort.partitions import PartitionedCohort
 from dxtopics.cohort.writing import table_format, write_table
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import PathName
+from dxtopics.inference.topics.results.descriptions import BACKGROUND, FADED, topic_kinds, topic_titles
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.studies.chances import topic_chances
+from dxtopics.inference.topics.studies.membership import member_weights
+from dxtopics.inference.topics.studies.records import records_of
 from dxtopics.models.topics.compiled.lanes import lanes_for
 from dxtopics.models.topics.compiled.tables import Tables
+from dxtopics.models.topics.design import FEWEST_PEOPLE
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import eligible_codes, sex_numbers
 from dxtopics.models.topics.people.shard import run_starts
 
-# No summary or picture rests on fewer people than this by default.
-FEWEST_CASES = 10
 OTHER = "other"
 _DIAGNOSES_AT_ONCE = 200_000
 
@@ -32,15 +34,16 @@ type Diseases = Iterable[str] | str | None
 def attribute(fit: Fitted, cohort: Cohort | None = None, *, diseases: Diseases = None) -> pd.DataFrame:
     """One row for each first diagnosis, history too: `person`, `code`, `age`, its likeliest `topic`, and `probability`.
 
-    All of a person's other diagnoses are evidence, later ones too, so the result is no input for a prediction. Nobody's
-    covariates enter. The topic is missing for a code that is not one of the model's diseases.
+    `topic_name` follows them. All of a person's other diagnoses are evidence, later ones too, so the result is no input
+    for a prediction. Nobody's covariates enter. A background or faded topic hands its chance on to the disease's own
+    topics. The topic is missing for a code that is not one of the model's diseases.
 
     Args:
         cohort: Any people, seen in training or not.
         diseases: Give only the rows of these codes or labels. The other diagnoses are still evidence.
     """
-    cohort = fit.training_cohort(cohort)
-    return _table(cohort, *map(np.concatenate, zip(*_runs(fit, cohort, diseases), strict=True)))
+    cohort = records_of(fit, cohort)
+    return _table(fit, cohort, *map(np.concatenate, zip(*_runs(fit, cohort, diseases), strict=True)))
 
 
 def write_attributions(
@@ -53,15 +56,16 @@ def write_attributions(
     table_format(path)
     chosen = diseases if diseases is None or isinstance(diseases, str) else list(diseases)
     if isinstance(cohort, PartitionedCohort):
-        parts: Iterable[Cohort] = (partition.read() for partition in cohort.partitions)
+        parts: Iterable[Cohort] = (records_of(fit, partition.read()) for partition in cohort.partitions)
     else:
-        parts = [fit.training_cohort(cohort)]
-    write_table((_table(part, *run) for part in parts for run in _runs(fit, part, chosen)), path)
+        parts = [records_of(fit, cohort)]
+    write_table((_table(fit, part, *run) for part in parts for run in _runs(fit, part, chosen)), path)
 
 
-def _table(cohort: Cohort, rows: Ints, topic: Ints, probability: Floats) -> pd.DataFrame:
+def _table(fit: Fitted, cohort: Cohort, rows: Ints, topic: Ints, probability: Floats) -> pd.DataFrame:
     table = cohort.diagnoses[["person", "code", "age"]].iloc[rows].reset_index(drop=True)
-    return table.assign(topic=pd.arrays.IntegerArray(topic, topic < 0), probability=probability)
+    names = pd.Categorical.from_codes(topic, pd.Index(fit.topic_names))
+    return table.assign(topic=pd.arrays.IntegerArray(topic, topic < 0), probability=probability, topic_name=names)
 
 
 def _runs(fit: Fitted, cohort: Cohort, diseases: Diseases) -> Iterator[tuple[Ints, Ints, Floats]]:
@@ -71,6 +75,7 @@ def _runs(fit: Fitted, cohort: Cohort, diseases: Diseases) -> Iterator[tuple[Int
     lookup = pd.Index(design.codes).get_indexer(diagnoses["code"].cat.categories)
     persons, codes = (diagnoses[name].cat.codes.to_numpy() for name in ("person", "code"))
     is_asked = np.full(len(lookup), True) if diseases is None else np.isin(lookup, _positions(fit, diseases))
+    is_vague, weights = np.isin(topic_kinds(fit), [BACKGROUND, FADED]), member_weights(fit).T
     # A run ends with a person's last diagnosis.
     cuts = np.unique(persons.searchsorted(persons[_DIAGNOSES_AT_ONCE::_DIAGNOSES_AT_ONCE]))
     for start, stop in zip([0, *cuts], [*cuts, len(persons)], strict=True):
@@ -80,9 +85,20 @@ def _runs(fit: Fitted, cohort: Cohort, diseases: Diseases) -> Iterator[tuple[Int
         age = diagnoses["age"].to_numpy()[start:stop][known].clip(0, grid.end)
         records = run_starts(np.bincount(person[known])), code[known], np.ceil(grid.position(age)).astype(int) - 1
         chances = fit.draws.estimate(partial(_chances, fit, records, wanted[known]))
+        chances = _handed_on(chances, is_vague, weights[code[wanted]])
         topic, probability = np.full(len(code), -1, np.int16), np.full(len(code), math.nan)
         topic[wanted], probability[wanted] = chances.argmax(1), chances.max(1)
         yield start + np.flatnonzero(asked), topic[asked], probability[asked]
+
+
+def _handed_on(chances: Floats, is_vague: Flags, weights: Floats) -> Floats:
+    """(diagnosis, topic): the chances, with those of vague topics shared out by each disease's `member_weights`.
+
+    A background topic is no subtype. It stands in for all the others while a person's record says little.
+    """
+    total = weights.sum(1, keepdims=True)
+    moved = chances * is_vague * (total > 0)
+    return np.asarray(chances - moved + moved.sum(1, keepdims=True) / np.maximum(total, 1e-300) * weights)
 
 
 def _positions(fit: Fitted, diseases: Iterable[str] | str) -> list[int]:
@@ -99,11 +115,12 @@ def _chances(fit: Fitted, records: tuple[Ints, Ints, Ints], wanted: Flags, table
 
 
 def subtypes(
-    fit: Fitted, disease: Iterable[str] | str, cohort: Cohort | None = None, *, min_cases: int = FEWEST_CASES
+    fit: Fitted, disease: Iterable[str] | str, cohort: Cohort | None = None, *, min_cases: int = FEWEST_PEOPLE
 ) -> pd.DataFrame:
     """One disease split by the likeliest topic of each case: one row a topic, the largest first.
 
-    The columns are the `cases`, their `share`, their mean `probability`, and the quartiles of their age at onset.
+    The columns are the `cases`, their `share`, their mean `probability`, the quartiles of their age at onset, and the
+    topic's `name`.
 
     Args:
         disease: A code or label. With several, or a pattern, each person counts once, at the first of them.
@@ -115,7 +132,8 @@ def subtypes(
     table = groups.agg(cases=("age", "size"), probability=("probability", "mean"))
     table.insert(1, "share", table["cases"] / len(cases))
     table[["age_q1", "age_median", "age_q3"]] = groups["age"].quantile(np.array([0.25, 0.5, 0.75])).unstack()
-    return table
+    names = dict(enumerate(topic_titles(fit)))
+    return table.assign(name=[names.get(topic, "other topics") for topic in table.index])
 
 
 def first_cases(fit: Fitted, disease: Iterable[str] | str, cohort: Cohort | None, min_cases: int) -> pd.DataFrame:

@@ -1,12 +1,27 @@
 import numpy as np
 import pytest
 from prediction_oracle import awkward_fit, fit_at, planted_cohort
-from scipy.stats import binom, pearsonr
+from scipy.stats import binom, kstest, pearsonr, skew
+from study_cohorts import planted_study, topics_of_clusters, z_scores
 
 import dxtopics as dx
 from dxtopics.cohort import Cohort
-from dxtopics.inference.topics.studies.scores import score_weights
 from dxtopics.models.topics.parameters import Layout
+
+
+@pytest.fixture(scope="module")
+def study():
+    return planted_study(8000, 40, 4, seed=0, shared=0, effect=0.35, per_person=5)
+
+
+@pytest.fixture(scope="module")
+def study_fit(study):
+    return dx.fit(dx.TopicModel(read(study), 4), restarts=0)
+
+
+def read(study, diagnoses=None, entry=None, **columns):
+    diagnoses = study.diagnoses if diagnoses is None else diagnoses
+    return dx.read_cohort(diagnoses[["person", "code", "age"]], study.people.assign(**columns), entry=entry)
 
 
 def residuals(cohort, design, start, stop):
@@ -30,17 +45,77 @@ def residuals(cohort, design, start, stop):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_scores_are_observed_less_expected_the_slow_way(seed):
     fit = awkward_fit(seed)
-    cohort, weights = fit.model.cohort, score_weights(fit).to_numpy()
+    cohort, weights = fit.model.cohort, fit.score_weights().to_numpy()
     entry, exit_ = cohort.people[["entry_age", "exit_age"]].to_numpy().T
     both = residuals(cohort, fit.design, 0 * entry, entry) + residuals(cohort, fit.design, entry, exit_)
     np.testing.assert_allclose(fit.scores(cohort), np.where(weights.any(1), both @ weights.T, np.nan), atol=1e-9)
     assert not weights[:, -1].any()
 
 
+def test_a_variant_shows_in_its_own_topic_alone(study, study_fit):
+    own = topics_of_clusters(study_fit, study.clusters)[0]
+    counts = np.bincount(study.diagnoses.query("cluster == 0")["person"], minlength=len(study.people))
+    best = z_scores(study.people["variant"], counts).item()
+    cohort = study_fit.model.cohort
+    z = z_scores(cohort.people["variant"], study_fit.scores())
+    assert z[own] > 0.9 * best > 10
+    assert np.abs(np.delete(z, own)).max() < 3
+    assert np.count_nonzero(study_fit.score_weights()) <= len(study.clusters) + 2
+    assert z_scores(cohort.people["variant"], study_fit.scores(inverse_normal=True))[own] > 0.7 * best
+
+
+def test_history_counts_like_follow_up_and_early_disease_for_more(study, study_fit):
+    late = read(study, entry=60)
+    scores = study_fit.scores(late)
+    np.testing.assert_allclose(scores, study_fit.scores(), atol=1e-9)
+    code = study.diagnoses["code"].mode()[0]
+    alone = study.diagnoses.query("code == @code")
+    found = study_fit.scores(read(study, alone, entry=60)).isel(topic=study_fit.assignments()[code]).to_pandas()
+    by_age = found[alone["person"].astype(str)].groupby(np.digitize(alone["age"], [50, 60, 70])).mean()
+    assert by_age.is_monotonic_decreasing
+    assert by_age[0] > 0
+
+
+@pytest.mark.parametrize("inverse_normal", [False, True])
+def test_variants_that_change_only_what_is_seen_show_nothing(study, study_fit, inverse_normal):
+    rng, size, (person, age) = np.random.default_rng(0), len(study.people), study.diagnoses[["person", "age"]].T.values
+    variant, person = rng.binomial(2, 0.3, size), person.astype(int)
+    exit_ = np.minimum(study.people["exit_age"].to_numpy(), 74 + 4 * (variant - 1) - rng.uniform(0, 10, size))
+    entry = rng.uniform(35, 55, size) + 4 * variant
+    for cohort in (
+        read(study, study.diagnoses[age <= exit_[person]], exit_age=exit_, variant=variant),
+        # Records that reach back five years, and earlier diseases that are all dated at entry.
+        read(study, study.diagnoses[age > entry[person] - 5], entry_age=entry, variant=variant),
+        read(study, study.diagnoses.assign(age=np.maximum(age, entry[person])), entry_age=entry, variant=variant),
+    ):
+        scores = study_fit.scores(cohort, inverse_normal=inverse_normal)
+        assert np.abs(z_scores(cohort.people["variant"], scores)).max() < 3.3
+
+
+def test_inverse_normal_scores_are_normal(study_fit):
+    assert skew(study_fit.scores()).min() > 0.5
+    for scores in study_fit.scores(inverse_normal=True).to_numpy().T:
+        assert kstest(scores, "norm").statistic < 0.015
+
+
+def test_a_topic_with_nothing_to_count_has_no_score(study, study_fit):
+    counted = study_fit.score_weights().to_pandas().iloc[1] > 0
+    cohort = read(study, study.diagnoses[~study.diagnoses["code"].isin(counted.index[counted])])
+    assert list(study_fit.scores(cohort).isnull().mean("person")) == [0, 1, 0, 0]
+
+
 def test_scores_of_hundreds_of_diseases_sum_to_zero_within_each_sex():
     cohort = planted_cohort(600, seed=0, diseases=300)
     model = dx.TopicModel(cohort, 2, min_cases=1)
-    scores = fit_at(model, np.random.default_rng(0).normal(size=Layout(model.design).size)).scores().to_numpy()
+    z = np.random.default_rng(0).normal(size=Layout(model.design).size)
+    parts = Layout(model.design).split(z)
+    # Two topics that differ in their diseases, and of which neither is quiet.
+    parts["affinity"][:], parts["topic_level"][:], parts["baseline"][:] = (
+        3 * np.eye(2)[np.arange(len(parts["affinity"])) % 2],
+        0,
+        0,
+    )
+    scores = fit_at(model, z).scores().to_numpy()
     np.testing.assert_allclose(scores[cohort.people["sex"] == "male"].sum(0), 0, atol=1e-8)
     assert scores.std() > 0.5
 

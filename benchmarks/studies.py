@@ -1,0 +1,90 @@
+"""Scores and subtypes against a planted truth: specificity, power, calibration, accuracy, time and memory."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import cohorts  # noqa: F401
+import numpy as np
+import pandas as pd
+from measuring import isolated, timed_with_processor
+from scipy.stats import norm
+from study_cohorts import Study, planted_study, topics_of_clusters, z_scores
+
+import dxtopics as dx
+
+GENOME_WIDE = norm.isf(5e-8 / 2)
+
+
+def read(study: Study, **options: float) -> dx.Cohort:
+    return dx.read_cohort(study.diagnoses[["person", "code", "age"]], study.people, **options)
+
+
+def association(fit: dx.Fit, study: Study, cohort: dx.Cohort, name: str) -> None:
+    own, variant = topics_of_clusters(fit, study.clusters)[0], study.people["variant"]
+    best = z_scores(variant, np.bincount(study.diagnoses.query("cluster == 0")["person"], minlength=len(variant)))[0]
+    for inverse_normal in (False, True):
+        z = z_scores(cohort.people["variant"], fit.scores(cohort, inverse_normal=inverse_normal))
+        others = pd.Series(z).drop(own).abs().dropna()
+        print(
+            f"{name}{', inverse normal' * inverse_normal}: z {z[own]:.1f} in its own topic, {z[own] / best:.1%} of a "
+            f"true count's; significant in the other topics {list(others.index[others > GENOME_WIDE])}; "
+            f"their largest |z| {others.nlargest(2).round(1).to_dict()}"
+        )
+
+
+def null_variants(fit: dx.Fit, study: Study, cohort: dx.Cohort) -> None:
+    rng, size = np.random.default_rng(0), len(cohort)
+    variant = rng.binomial(2, 0.3, size)
+    exit_ = study.people["exit_age"] - 2 * variant - rng.uniform(0, 5, size)
+    seen = study.diagnoses[study.diagnoses["age"] <= exit_.to_numpy()[study.diagnoses["person"]]]
+    shorter = read(study._replace(people=study.people.assign(exit_age=exit_, variant=variant), diagnoses=seen))
+    for inverse_normal in (False, True):
+        scores = fit.scores(cohort, inverse_normal=inverse_normal).dropna("topic").to_numpy()
+        scores = (scores - scores.mean(0)) / scores.std(0)
+        variants = (rng.binomial(2, rng.uniform(0.01, 0.5), size) for _ in range(300))
+        z = np.concatenate([each @ scores / each.std() / np.sqrt(size) for each in variants])
+        lost = z_scores(shorter.people["variant"], fit.scores(shorter, inverse_normal=inverse_normal).dropna("topic"))
+        print(
+            f"null variants{', inverse normal' * inverse_normal}: {np.mean(abs(z) > norm.isf(0.025)):.2%} of "
+            f"{len(z):,} tests at p < 0.05, inflation {np.median(z**2) / norm.isf(0.25) ** 2:.2f}; "
+            f"one that costs two years of follow-up an allele has |z| up to {abs(lost).max():.1f}"
+        )
+
+
+def attribution(fit: dx.Fit, study: Study) -> None:
+    found = fit.attribute(diseases=study.shared).astype({"person": int, "code": str}).merge(study.diagnoses)
+    found["is_right"] = found["topic"] == found["cause"].map(topics_of_clusters(fit, study.clusters))
+    for name, cases in (("from their two clusters", found.query("cause == cluster")), ("from any cluster", found)):
+        by_code = cases.groupby("code")["cause"].agg(lambda causes: causes.value_counts().max()).sum() / len(cases)
+        print(
+            f"{len(cases):,} cases of shared diseases {name}: {cases['is_right'].mean():.1%} right, at a mean "
+            f"probability of {cases['probability'].mean():.1%}; the best guess from the code alone {by_code:.1%}"
+        )
+
+
+def attribute_and_score(folder: str) -> list[float]:
+    fit, cohort = dx.load(Path(folder, "fit.nc")), dx.read_cohort(Path(folder, "cohort"))
+    return list(timed_with_processor(lambda: (fit.attribute(cohort), fit.scores(cohort)))[1:])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--people", type=int, default=400_000)
+    parser.add_argument("--topics", type=int, default=21)
+    parser.add_argument("--per-person", type=float, default=8)
+    args = parser.parse_args()
+    study = planted_study(args.people, 348, 20, seed=0, shared=5, per_person=args.per_person)
+    cohort = read(study)
+    fit = dx.fit(dx.TopicModel(cohort, args.topics))
+    print(fit)
+    association(fit, study, cohort, "entry at 30")
+    late = read(study, entry=60)
+    association(dx.fit(dx.TopicModel(late, args.topics)), study, late, "entry at 60, refitted")
+    null_variants(fit, study, cohort)
+    attribution(fit, study)
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save(Path(folder, "fit.nc"))
+        cohort.write(Path(folder, "cohort"), "parquet")
+        (seconds, processor), peak = isolated(attribute_and_score, folder)
+    print(f"attributed and scored in {seconds:.1f} s ({processor:.1f} s of processor time), peak {peak:.2f} GB")
