@@ -76,11 +76,11 @@ if __name__ == "__main__":
     args = parser.parse_args()
     study = planted_study(args.people, 348, 20, seed=0, shared=5, per_person=args.per_person)
     cohort = read(study)
-    fit = dx.fit(dx.TopicModel(cohort, args.topics))
+    fit = dx.fit(dx.TopicModel(cohort, args.topics), direct_effects=False)
     print(fit)
     association(fit, study, cohort, "entry at 30")
     late = read(study, entry=60)
-    association(dx.fit(dx.TopicModel(late, args.topics)), study, late, "entry at 60, refitted")
+    association(dx.fit(dx.TopicModel(late, args.topics), direct_effects=False), study, late, "entry at 60, refitted")
     null_variants(fit, study, cohort)
     attribution(fit, study)
     with tempfile.TemporaryDirectory() as folder:

@@ -76,8 +76,8 @@ def stability(result: Stability, ax: Axes | None = None) -> Axes:
     middles, splits = style.label_rows(ax, labels, rows), result.splits.reset_index()
     for returns, name, colour, marker in ((True, "returns", 0, "o"), (False, "does not return", 1, "x")):
         if len(shown := splits[splits["returns"] == returns]):
-            marks = {"color": style.COLOURS[colour], "ms": 4, "alpha": 0.7, "label": name}
-            ax.plot(shown["similarity"], middles[shown["topic"]], marker, **marks)
+            heights = middles[shown["topic"]]
+            ax.plot(shown["similarity"], heights, marker, color=style.COLOURS[colour], ms=4, alpha=0.7, label=name)
     ax.axvline(result.min_similarity, color=style.GREY, ls="--", lw=1)
     ax.grid(axis="y", color="0.92")
     ax.set(

@@ -136,7 +136,9 @@ def _refit(whole: Fit, people: Cohort, seed: int) -> Fit:
     """A fit to some people, with the diseases, ages and prior scales of the fit to all."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DxtopicsWarning)
-        half = fitting.fit(TopicModel.from_design(people, whole.design), seed=seed, progress=False)
+        half = fitting.fit(
+            TopicModel.from_design(people, whole.design), seed=seed, progress=False, direct_effects=False
+        )
     # EM takes Ctrl-C to mean that it should keep what it has. Here it must stop the whole run.
     if half.idata.attrs.get("interrupted"):
         raise KeyboardInterrupt

@@ -51,8 +51,8 @@ def write_scores(
         raise DxtopicsError("Nobody in the cohort has a disease of any topic. Read it with the fit's own codes.")
     if empty.any():
         warnings.warn(
-            f"The file has no column for {', '.join(values.columns[empty])}. A topic has no score if it has no diseases "
-            "of its own, as is usual for a quiet one, or if nobody here has any of them.",
+            f"The file has no column for {', '.join(values.columns[empty])}. A topic has no score if it has no "
+            "diseases of its own, as is usual for a quiet one, or if nobody here has any of them.",
             DxtopicsWarning,
             stacklevel=2,
         )

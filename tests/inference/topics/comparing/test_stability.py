@@ -15,7 +15,7 @@ def planted_model(people, diseases, clusters, topics, seed=0):
 
 def test_planted_topics_are_stable_and_a_spare_one_is_not():
     model, clusters = planted_model(5000, 45, 3, 4)
-    result = dx.stability(dx.fit(model, restarts=0), splits=2)
+    result = dx.stability(dx.fit(model, restarts=0, direct_effects=False), splits=2)
     planted = topics_of_clusters(result.fit, clusters)
     assert sorted(result.topics.query("stable").index) == sorted(planted)
     staying = result.diseases.query("stays == 1").reset_index()

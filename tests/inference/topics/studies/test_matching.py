@@ -13,7 +13,7 @@ def clusters_of(fit, truth):
 def test_topics_are_matched_across_ages_and_diseases(fitted):
     diagnoses, people, truth = planted_tables(5000, seed=0)
     older = dx.read_cohort(diagnoses, people, entry=45).split(0.5)[1]
-    other = dx.fit(dx.TopicModel(older, 3, diseases=truth["code"][2:], bin_width=2), restarts=0)
+    other = dx.fit(dx.TopicModel(older, 3, diseases=truth["code"][2:], bin_width=2), restarts=0, direct_effects=False)
     table = fitted.match_topics(other)
     assert table.attrs["shared_diseases"] == 17
     assert (table["similarity"] > 0.8).all()
@@ -22,7 +22,7 @@ def test_topics_are_matched_across_ages_and_diseases(fitted):
 
 
 def test_unrelated_topics_stay_unmatched(fitted):
-    other = dx.fit(dx.TopicModel(planted_cohort(2000, seed=5, clusters=2), 2), restarts=0)
+    other = dx.fit(dx.TopicModel(planted_cohort(2000, seed=5, clusters=2), 2), restarts=0, direct_effects=False)
     table = fitted.match_topics(other)
     assert len(table) == 5
     assert table["similarity"].isna().all()

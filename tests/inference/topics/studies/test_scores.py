@@ -16,7 +16,7 @@ def study():
 
 @pytest.fixture(scope="module")
 def study_fit(study):
-    return dx.fit(dx.TopicModel(read(study), 4), restarts=0)
+    return dx.fit(dx.TopicModel(read(study), 4), restarts=0, direct_effects=False)
 
 
 def read(study, diagnoses=None, entry=None, **columns):

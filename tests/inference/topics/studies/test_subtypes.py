@@ -67,7 +67,11 @@ def test_attribution_the_slow_way(seed, first_kind, options, monkeypatch):
 
 def test_a_disease_of_two_clusters_goes_to_the_right_one():
     study = planted_study(6000, 45, 3, seed=0)
-    fit = dx.fit(dx.TopicModel(dx.read_cohort(study.diagnoses[["person", "code", "age"]], study.people), 3), restarts=0)
+    fit = dx.fit(
+        dx.TopicModel(dx.read_cohort(study.diagnoses[["person", "code", "age"]], study.people), 3),
+        restarts=0,
+        direct_effects=False,
+    )
     found = fit.attribute(diseases=study.shared).astype({"person": int, "code": str}).merge(study.diagnoses)
     is_right = found["topic"] == found["cause"].map(topics_of_clusters(fit, study.clusters))
     assert is_right.mean() > found["cause"].value_counts(normalize=True).max() + 0.15
