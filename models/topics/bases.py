@@ -10,6 +10,8 @@ from dxtopics.models.topics.priors import AGE_PROCESSES, Priors
 
 # The share of a process's variance that its basis keeps. Each component of f costs the kernel time, so it keeps less.
 _KEPT, _KEPT_FOR_TOPICS = 0.999, 0.99
+# A process's straight line typically changes by its scale in this many years.
+_TREND_YEARS = 15.0
 
 
 def choose_bases(ages: Floats, priors: Priors) -> dict[str, Floats]:
@@ -18,13 +20,21 @@ def choose_bases(ages: Floats, priors: Priors) -> dict[str, Floats]:
     def basis(name: str, lengthscale: float, kept: float) -> Floats:
         if name in priors.covariance:
             return leading_basis(_evaluated(name, priors.covariance[name], ages), kept)
-        return leading_basis(np.exp(-0.5 * ((ages[:, None] - ages) / lengthscale) ** 2), kept)
+        smooth = np.exp(-0.5 * ((ages[:, None] - ages) / lengthscale) ** 2)
+        covariance = smooth if name == "topic_age" else smooth + trend_covariance(ages)
+        return leading_basis(covariance, 1 - (1 - kept) * np.trace(smooth) / np.trace(covariance))
 
     bases = [basis(name, priors.lengthscale, _KEPT) for name in ("", *AGE_PROCESSES)]
     count = max(each.shape[1] for each in bases[1:])
     padded = np.array([np.pad(each, [(0, 0), (0, count)])[:, :count] for each in bases])
     topic_basis = basis("topic_age", priors.topic_lengthscale, _KEPT_FOR_TOPICS)
     return {"age_basis": padded[0], "age_bases": padded[1:], "topic_basis": topic_basis}
+
+
+def trend_covariance(ages: Floats) -> Floats:
+    """(age, age): that of a straight line. With it, curves follow their trend beyond the data, and do not turn back."""
+    line = (ages - ages.mean()) / _TREND_YEARS
+    return np.outer(line, line)
 
 
 def leading_basis(covariance: Floats, variance_kept: float) -> Floats:

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dxtopics.arrays import Floats
-from dxtopics.cohort import expand_codes
+from dxtopics.cohort import Coding, expand_codes, hierarchy
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.cohort.options import warn
 from dxtopics.errors import DxtopicsError
@@ -26,6 +27,8 @@ _HIGHEST_RATE = 5.0
 # A code is taken for one sex's own if nobody of the other sex has it, though this many would at the same rate.
 _OVERWHELMING_ABSENCE = 50
 _CENSORING_QUANTILES = 20
+# Curves follow their trend beyond the data, and are trusted for this many years.
+_YEARS_BEYOND = 5.0
 
 
 def choose_design(
@@ -63,11 +66,12 @@ def choose_design(
         priors=replace(priors, covariance={name: described(each) for name, each in priors.covariance.items()}),
         base=np.zeros(len(outcomes)),
         **choose_bases(grid.ages, priors),
-        groups=tuple(group if isinstance(group, str) else "" for group in codes["group"]),
+        **_hierarchy(codes["group"], found.coding),
         coding=found.coding,
         codes_seen=len(found.codes),
         only_sex=next((sex for sex, count in zip(SEXES, found.sexes, strict=False) if count == found.sexes.sum()), ""),
         censoring=_censoring(found),
+        known_ages=(grid.start, grid.end),
     )
     check_size(design)
     return design
@@ -169,6 +173,16 @@ def _single_sex(found: Survey, codes: pd.DataFrame, both_sexes: Sequence[str]) -
     return tuple(only)
 
 
+def _hierarchy(groups: pd.Series, coding: Coding | None) -> dict[str, Any]:
+    """The fields `groups`, `blocks` and `pools` of a design. A code has a block only under its vocabulary's group."""
+    named = groups.astype(object).fillna("")
+    above = ((*hierarchy(code, coding), "", "") for code in named.index)
+    blocks = [own[1] if own[0] == group else "" for group, own in zip(named, above, strict=True)]
+    sizes = Counter([*named, *blocks])
+    pools = [pool for pool, size in sizes.items() if pool and 1 < size < len(named)]
+    return {"groups": tuple(named), "blocks": tuple(blocks), "pools": tuple(pools)}
+
+
 def _censoring(found: Survey) -> tuple[float, ...]:
     """Quantiles of the Kaplan–Meier distribution of the time from entry to censoring, each for enough people."""
     censored, at_least = found.exits[0], found.exits.sum(0)[::-1].cumsum()[::-1]
@@ -215,6 +229,13 @@ def _category(name: str, counts: Counter[str]) -> Column | None:
     rest = OTHER if pooled >= FEWEST_PEOPLE else max(levels, key=counts.__getitem__)
     warn(f"In column {name!r}, the levels with fewer than {FEWEST_PEOPLE} people count as {rest!r}.")
     return Column(name, tuple(dict.fromkeys([*levels, rest])), rest=rest)
+
+
+def known_ages(grid: AgeGrid, crude: Crude) -> tuple[float, float]:
+    """The part of the grid that is near ages at which enough people were followed. With none such, it is all of it."""
+    followed = grid.ages[crude.observed >= FEWEST_PEOPLE]
+    first, last = followed[[0, -1]] if len(followed) else (grid.start, grid.end)
+    return float(max(first - _YEARS_BEYOND, grid.start)), float(min(last + grid.width + _YEARS_BEYOND, grid.end))
 
 
 def crude_base(crude: Crude) -> Floats:

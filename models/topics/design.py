@@ -138,10 +138,13 @@ class Design:
         age_bases: (process, age, component) that of each of `AGE_PROCESSES`: `age_basis` unless it has a covariance.
         topic_basis: (age, component) that of f.
         groups: for each of `codes`, its group, such as its ICD-10 chapter, or "".
+        blocks: the same for a narrower group, such as its ICD-10 block.
+        pools: the groups and blocks whose codes share a part of ψ.
         coding: how the codes were read, if that is known.
         codes_seen: how many different codes the cohort had, used or not.
         only_sex: the sex of everyone in the cohort, or "".
         censoring: years from entry to censoring, at evenly spaced quantiles.
+        known_ages: the ages between which it gives risks: the grid, as far as it is near the training follow-up.
         terms: The names of its terms. A fit that was saved before a term existed goes without it.
     """
 
@@ -160,10 +163,13 @@ class Design:
     age_bases: Floats
     topic_basis: Floats
     groups: tuple[str, ...]
+    blocks: tuple[str, ...]
+    pools: tuple[str, ...]
     coding: Coding | None
     codes_seen: int
     only_sex: str
     censoring: tuple[float, ...]
+    known_ages: tuple[float, float]
     terms: tuple[str, ...] = tuple(TERMS)
 
     @property
@@ -177,10 +183,16 @@ class Design:
         return bool(self.strata) and self.strata[0].name == "sex"
 
     def basis(self, term: str) -> Floats:
-        """What takes a term's components to its values by age, or by lag."""
+        """What takes a term's components to its values by age, by lag or by code."""
         if term in AGE_PROCESSES:
             return np.asarray(self.age_bases[AGE_PROCESSES.index(term)])
-        return self.decay_basis if term == "decay" else self.topic_basis
+        return {"decay": self.decay_basis, "group_affinity": self.pool_basis}.get(term, self.topic_basis)
+
+    @cached_property
+    def pool_basis(self) -> Floats:
+        """(code, pool): 1 where a code belongs to a pool."""
+        pools = np.array(self.pools, dtype=str)
+        return np.asarray((np.array(self.groups)[:, None] == pools) | (np.array(self.blocks)[:, None] == pools), float)
 
     @cached_property
     def decay_basis(self) -> Floats:
@@ -195,6 +207,7 @@ class Design:
             "topic": np.arange(self.n_topics),
             "disease": list(self.diseases),
             "code": list(self.codes),
+            "pool": list(self.pools),
             "age": self.grid.ages,
             "stratum": [term for column in self.strata for term in column.terms],
             "covariate": [term for column in self.covariates for term in column.terms],
@@ -207,6 +220,6 @@ class Design:
         """The design of the diseases at these positions. It gives their hazards, but is no model of people."""
         kept: dict[str, Any] = {
             name: tuple(getattr(self, name)[d] for d in chosen)
-            for name in ("diseases", "labels", "single_sex", "groups")
+            for name in ("diseases", "labels", "single_sex", "groups", "blocks")
         }
         return replace(self, **kept, history_only=(), has_death=False, base=self.base[chosen])

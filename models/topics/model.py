@@ -11,7 +11,7 @@ import pandas as pd
 from dxtopics.cohort import Cohort, CohortReport
 from dxtopics.cohort.partitions import PartitionedCohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.building import check_size, choose_design, crude_base
+from dxtopics.models.topics.building import check_size, choose_design, crude_base, known_ages
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people.at_risk import Crude, crude_counts
 from dxtopics.models.topics.people.conforming import conform
@@ -90,7 +90,7 @@ class TopicModel:
         )
         self.shards = shard_source(cohort, design, self.survey)
         self.crude: Crude = self.shards.sum(crude_counts, design)
-        self.design = replace(design, base=crude_base(self.crude))
+        self.design = replace(design, base=crude_base(self.crude), known_ages=known_ages(design.grid, self.crude))
 
     @classmethod
     def from_design(cls, cohort: Cohort | PartitionedCohort, design: Design) -> "TopicModel":

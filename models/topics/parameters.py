@@ -22,13 +22,13 @@ from dxtopics.models.topics.priors import TERMS
 
 DIMS = {name: term.dims for name, term in TERMS.items()}
 # An axis of a term that its table lacks, and the table's axis that the term's basis takes it to.
-_BASES = {"age_component": "age", "timescale": "lag"}
+_BASES = {"age_component": "age", "timescale": "lag", "pool": "code"}
 
 
 def _table_axes(name: str, table: str) -> list[str]:
     """The table's axis that each axis of a term becomes. Codes become diseases by dropping the history-only ones."""
-    becomes = {"code": "disease"} | _BASES
-    return [dim if dim in TABLE_DIMS[table] else becomes[dim] for dim in DIMS[name]]
+    axes = (dim if dim in TABLE_DIMS[table] else _BASES.get(dim, dim) for dim in DIMS[name])
+    return [dim if dim in TABLE_DIMS[table] else {"code": "disease"}[dim] for dim in axes]
 
 
 def _along(array: Any, axis: int, matrix: Floats) -> Any:
@@ -45,7 +45,7 @@ def make_tables(design: Design, values: Mapping[str, Any]) -> Tables:
             for axis, (dim, target) in enumerate(zip(DIMS[name], axes, strict=True)):
                 if dim in _BASES and dim != target:
                     part = _along(part, axis, design.basis(name))
-                elif dim != target:
+                if target == "disease" != dim:
                     part = part[(*[slice(None)] * axis, slice(len(design.diseases)))]
             tables[table] = (
                 tables[table] + part[tuple(slice(None) if dim in axes else None for dim in TABLE_DIMS[table])]
@@ -65,7 +65,7 @@ def pull_back(design: Design, gradient: Tables) -> dict[str, Floats]:
             )
             for axis, (dim, target) in enumerate(zip(DIMS[name], axes, strict=True)):
                 if dim in _BASES and dim != target:
-                    part = _along(part, axis, design.basis(name).T)
+                    part = _along(part, axis, design.basis(name)[: part.shape[axis]].T)
             pulled[name][tuple(map(slice, part.shape))] += part
     return pulled
 

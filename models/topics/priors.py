@@ -42,6 +42,7 @@ class Priors:
         topic_level: a[k], how much of everything a topic produces.
         affinity: ψ[k,d], how strongly a topic produces a disease, and a disease points to a topic. This is the
             scale of the ordinary values. A number here, without `strong_share`, makes all of ψ one normal.
+        group_affinity: The part of ψ that the codes of a group share, such as those of an ICD chapter or block.
         topic_age: `f[k,d](t)`, how that strength changes with age.
         baseline: m[k], a topic's weight in someone with no history.
         baseline_age: `m[k](t)`, how that weight changes with age.
@@ -69,6 +70,7 @@ class Priors:
     stratum_effect: Annotated[float, Term(("stratum", "disease"), ("stratum",))] = 1.0
     topic_level: Annotated[float, Term(("topic",), ("level",))] = 1.0
     affinity: Annotated[float | None, Term(("code", "topic"), ("level", "evidence"), start=1.0)] = None
+    group_affinity: Annotated[float | None, Term(("pool", "topic"), ("level", "evidence"), start=0.3)] = None
     topic_age: Annotated[
         float | None, Term(("disease", "topic_component", "topic"), ("shape",), "topic_lengthscale", 0.2)
     ] = None

@@ -41,6 +41,7 @@ class Ascent:
     Attributes:
         trace: The log posterior after each step since the scales last changed.
         checkpoint: The state when they did.
+        stalled: Whether it ended because no step rose, although the gradient was not small.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Ascent:
         self.state = layout, e_step(shards, layout, z)
         self.trace = [self.point.log_posterior]
         self.iterations = 0
-        self.converged = False
+        self.converged = self.stalled = False
         self.checkpoint = Checkpoint(layout, z)
 
     def resume(self, checkpoint: Checkpoint) -> None:
@@ -96,7 +97,12 @@ class Ascent:
         """Step at fixed scales until less than `nats` remains to be gained."""
         recent = _RECENT if self.acceleration else _RECENT_IF_PLAIN
         for _ in range(max_iterations):
-            if not self.step() or remaining_gain(self.trace, recent) < nats:
+            if not self.step():
+                # No move helps. That is the peak only if the gradient promises no more.
+                self.stalled = not self.point.gradient @ m_step(self.point, self.curvature) / 2 < nats
+                self.converged = not self.stalled
+                return
+            if remaining_gain(self.trace, recent) < nats:
                 self.converged = True
                 return
 

@@ -45,6 +45,11 @@ class Curvature:
         self.baseline_inverse = np.linalg.inv(by_topic + np.eye(len(baseline.T)))
 
         diagonal = _diagonal_information(counts, (expected * growth * np.sqrt(certainty)).sum(0))
+        # What a disease says about ψ, less what its own ψ can take up, is left for its pools.
+        self.pools, self.variances = design.pool_basis[: len(cases)], self.blocks.variances()
+        precision_of_psi = self.affinity_precision[: len(cases)] / scale["affinity"] ** 2
+        self.pool_information = self.pools.T @ (precision_of_psi * self.determined_affinity())
+        diagonal["group_affinity"] = self.pool_information
         if unknown := [name for name in layout.dims if name not in diagonal]:
             raise NotImplementedError(f"The curvature has no information for the term {unknown[0]!r}.")
         shaped = {name: np.broadcast_to(diagonal[name], shape) for name, shape in layout.shapes.items()}
@@ -67,6 +72,8 @@ class Curvature:
         curves = np.einsum("kij,jk->ik", self.baseline_inverse, np.vstack([given["baseline"], given["baseline_age"]]))
         result["baseline"][:], result["baseline_age"][:] = curves[0], curves[1:]
 
+        if "group_affinity" in given:
+            self._pool(given, result)
         if self.shares_basis:
             self._trade(given, result, ("age_trend",), "disease_age", n_diseases)
         self._trade(given, result, ("topic_level", "carryover"), "affinity", self.affinity_precision.sum(0))
@@ -96,12 +103,26 @@ class Curvature:
             result[name] += move / scale[name]
         result[own] -= move / scale[own]
 
+    def _pool(self, given: dict[str, Floats], result: dict[str, Floats]) -> None:
+        """The step of each pool's term, with its diseases' own ψ giving way as far as the data hold their sum."""
+        scale, n_diseases = self.layout.scales, len(self.pools)
+        giving_way = self.determined_affinity() * (scale["group_affinity"] / scale["affinity"])
+        slope = given["group_affinity"] - self.pools.T @ (giving_way * given["affinity"][:n_diseases])
+        result["group_affinity"][:] = slope / (1 + scale["group_affinity"] ** 2 * self.pool_information)
+        result["affinity"][:n_diseases] -= giving_way * (self.pools @ result["group_affinity"])
+
+    def determined_affinity(self) -> Floats:
+        own = self.variances[1][:, 0]
+        return np.asarray(1 - own * self.affinity_precision[: len(own)]).clip(0)
+
     def determined(self) -> dict[str, Floats]:
         """From 0 to 1, how far the data rather than the prior set each value whose scale the data can set."""
-        shared, own = self.blocks.variances()
+        shared, own = self.variances
+        pooled = self.layout.scales.get("group_affinity", 0) ** 2 * self.pool_information
         return {
             "disease_age": 1 - shared[:, 1:],
-            "affinity": 1 - own[:, 0] * self.affinity_precision[: len(own)],
+            "affinity": self.determined_affinity(),
+            "group_affinity": pooled / (1 + pooled),
             "topic_age": 1 - own[:, 1:],
         }
 

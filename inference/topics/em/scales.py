@@ -30,7 +30,7 @@ def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collec
     affinity, strong = values["affinity"][:n_diseases], layout.mixture.strong(layout.split(z)["affinity"][:n_diseases])
     shares = {"affinity": 1 - strong}
     learned = {}
-    for name in determined.keys() & set(names):
+    for name in (name for name in names if name in determined and determined[name].size):
         share, value = shares.get(name, 1), values[name][: len(determined[name])]
         learned[name] = _scale(layout.scales[name], (share * value**2).sum(), (share * determined[name]).sum())
 

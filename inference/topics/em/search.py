@@ -25,6 +25,8 @@ TOLERANCE = 3e-4
 _WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER, _WARM_PASSES = 200_000, 2, 6
 # Restarts are the default where one pass covers fewer person-bins × topics than this.
 _CHEAP_PASS, _DEFAULT_RESTARTS = 1_000_000, 3
+# A restart that ends this many nats a diagnosis above the first start has found a better mode.
+_BETTER_MODE = 0.005
 
 
 class _Settings(NamedTuple):
@@ -108,6 +110,22 @@ class _Search:
             ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout, number)), ())
             self.stage = f"restart {number} of {restarts}"
             ascent.converge(nats, max_iterations)
+        best = max(self.ascents, key=lambda ascent: ascent.point.log_posterior)
+        if learned and best.point.log_posterior > first.point.log_posterior + _BETTER_MODE * model.crude.cases.sum():
+            self._adopt(best, learned)
+
+    def _adopt(self, best: Ascent, learned: tuple[str, ...]) -> None:
+        """Learn the scales again in a better mode, since those of the poor one mean little, and redo the rest at them."""
+        self.stage = "choosing prior scales in a better mode"
+        first = self._ascent(self.model.shards, Checkpoint(best.layout, best.point.z))
+        first.learn_scales(learned, settled=True)
+        others = (
+            first.layout.standardise(each.layout.values(each.point.z)) for each in self.ascents if each is not best
+        )
+        ascents = [first, *(self._ascent(self.model.shards, Checkpoint(first.layout, z)) for z in others)]
+        for ascent in ascents:
+            ascent.converge(self.settings.nats, self.settings.max_iterations)
+        self.ascents = ascents
 
     def _continue(self, earlier: Fitted, learned: tuple[str, ...]) -> Ascent:
         origin = Checkpoint(*continued_start(self.model, earlier))
@@ -120,12 +138,16 @@ class _Search:
         return self._begin(self.model.shards, origin)
 
     def _begin(self, shards: Parts, origin: Checkpoint) -> Ascent:
+        """An ascent that counts toward the result, even if it is interrupted."""
+        self.ascents.append(self._ascent(shards, origin))
+        return self.ascents[-1]
+
+    def _ascent(self, shards: Parts, origin: Checkpoint) -> Ascent:
         def report() -> None:
             self.advance(f"EM, {self.stage}: step {ascent.iterations}, log posterior {ascent.point.log_posterior:,.1f}")
 
         ascent = Ascent(shards, origin.layout, origin.z, self.settings.accelerate, report)
         ascent.resume(origin)
-        self.ascents.append(ascent)
         return ascent
 
     def _warm_up(self, origin: Checkpoint, learned: tuple[str, ...]) -> Ascent:
@@ -159,7 +181,8 @@ class _Search:
             groups["checkpoint"] = best.checkpoint.to_group(warming_up=best.shards is not self.model.shards)
         converged = best.converged and not self.interrupted
         if not converged:
-            cause = "was interrupted" if self.interrupted else f"used all {self.settings.max_iterations} iterations"
+            cause = "found no step that rose" if best.stalled else f"used all {self.settings.max_iterations} iterations"
+            cause = "was interrupted" if self.interrupted else cause
             warnings.warn(
                 f"EM {cause} and has not converged. The best point so far is kept: continue with "
                 "fit(model, start=this_fit), or raise max_iterations.",

@@ -20,11 +20,12 @@ QUIET, BACKGROUND, FADED = "quiet", "background", "faded"
 _RAISED = 1.1
 # A topic is quiet below this many times the population's rate of diagnoses.
 _QUIET_RATE = 0.5
-# A topic is a background if most of its diagnoses are of diseases that it does not raise even this much.
-_CLEARLY_RAISED = 1.25
-# A topic has faded below this share of an even split of both diagnoses and time, or if its log hazard ratios are
-# typically smaller than this.
-_EMPTY_SHARE, _FLAT = 0.05, 0.1
+# A topic is a background if its hazard ratios vary over the diseases by less than this share of their mean.
+_BACKGROUND_VARIATION = 0.5
+# A topic has faded below this share of an even split of both diagnoses and time.
+_EMPTY_SHARE = 0.05
+# So has one with no diseases of its own whose log hazard ratios are typically this near to those of a larger one.
+_SAME_RATIOS = 0.3
 # The draws behind the hazard ratios that describe topics.
 _DRAWS = 10
 
@@ -92,10 +93,14 @@ def topic_kinds(fit: Fitted) -> list[str]:
     cases, ratios, time = fit.shared_cases + 1e-300, _ratios(fit), fit.idata["aggregates"]["person_time"].to_numpy()
     if len(cases) == 1:
         return [""]
-    shares, spread = cases.sum(1) / cases.sum(), np.sqrt(np.average(np.log(ratios + 1e-300) ** 2, 1, cases))
-    faded = (np.maximum(shares, time) < _EMPTY_SHARE / len(cases)) | (spread < _FLAT)
-    background = np.average(ratios < _CLEARLY_RAISED, 1, cases) > 0.5
-    return list(map(str, np.select([faded, shares < _QUIET_RATE * time, background], [FADED, QUIET, BACKGROUND], "")))
+    shares, weights = cases.sum(1) / cases.sum(), cases.sum(0) / cases.sum()
+    mean, logs = ratios @ weights, np.log(ratios + 1e-300)
+    even = np.sqrt(np.square(ratios - mean[:, None]) @ weights) < _BACKGROUND_VARIATION * mean
+    alike = np.sqrt([np.square(logs - row) @ weights for row in logs]) < _SAME_RATIOS
+    rank = np.argsort(np.argsort(-shares, kind="stable"))
+    copies = even & (alike & (rank[:, None] > rank)).any(1)
+    faded = copies | (np.maximum(shares, time) < _EMPTY_SHARE / len(cases))
+    return list(map(str, np.select([faded, shares < _QUIET_RATE * time, even], [FADED, QUIET, BACKGROUND], "")))
 
 
 def topic_titles(fit: Fitted) -> list[str]:

@@ -6,7 +6,8 @@ from typing import Any
 import xarray as xr
 
 from dxtopics.cohort import hierarchy
-from dxtopics.models.topics.priors import STRONG
+from dxtopics.models.topics.design import AgeGrid
+from dxtopics.models.topics.priors import FIXED_SCALES, STRONG
 
 # A design as it is saved in JSON.
 type Settings = dict[str, Any]
@@ -21,11 +22,14 @@ def _from_version_1(settings: Settings, tree: xr.DataTree) -> None:
     # The processes over age had one covariance.
     tree["design"]["age_bases"] = tree["design"]["age_basis"].expand_dims(process=3)
     # ψ was one normal.
-    settings["priors"] |= STRONG
+    settings["priors"] |= STRONG | {"group_affinity": FIXED_SCALES["group_affinity"]}
     tree.attrs["levels_pooled"] = 0
     codes = [*settings["diseases"], *settings["history_only"]]
     settings["groups"] = [(*hierarchy(code), "")[0] for code in codes]
     settings |= {"codes_seen": len(codes) + int(tree.attrs["codes_left_out"]), "only_sex": "", "censoring": []}
+    settings |= {"blocks": [""] * len(codes), "pools": []}
+    grid = AgeGrid(**settings["grid"])
+    settings["known_ages"] = [grid.start, grid.end]
 
 
 UPGRADES: dict[int, Callable[[Settings, xr.DataTree], None]] = {1: _from_version_1}
