@@ -4,6 +4,7 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -164,3 +165,12 @@ fit.save("elsewhere.nc")
 def test_messages_spell_out_control_characters():
     for kind in (dx.DxtopicsError, dx.DxtopicsWarning):
         assert str(kind("\x1b[2Jrésumé\r\x9b\u202e")) == r"\x1b[2Jrésumé\r\x9b\u202e"
+
+
+def test_pytensor_gets_a_folder_where_there_is_no_home_to_write_in(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "file" / "home"))
+    monkeypatch.delenv("PYTENSOR_FLAGS", raising=False)
+    done = python("import dxtopics, pytensor.link.numba.cache as cache; print(cache.NUMBA_CACHE_PATH)", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert not Path(done.stdout.strip()).exists()
