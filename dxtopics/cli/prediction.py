@@ -41,8 +41,18 @@ def predict(
 ) -> None:
     """Write each person's risks: one row a person, disease and horizon."""
     print(cohort.report, end="\n\n")
-    options = {"diseases": diseases or None, "endpoints": parse_endpoints(endpoints), "washout": washout}
-    fit.write_risks(out, cohort, parse_age(at_age), horizons, **options, interval=interval, paths=paths, seed=seed)
+    fit.write_risks(
+        out,
+        cohort,
+        parse_age(at_age),
+        horizons,
+        diseases=diseases or None,
+        endpoints=parse_endpoints(endpoints),
+        washout=washout,
+        interval=interval,
+        paths=paths,
+        seed=seed,
+    )
     kind = "risks with death competing" if fit.design.has_death else "net risks (the fit has no deaths)"
     print(f"Saved {out}: {kind}. A risk is empty where a person has the disease or is not under observation.")
 

@@ -1,7 +1,7 @@
 """`evaluate`: who is scored, what became of them, and the scores that the model stands beside."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import batched, product
 from numbers import Integral
@@ -23,7 +23,7 @@ from dxtopics.evaluation.subgroups import By, landmarks, members, subgroups
 from dxtopics.inference.topics.checks.overlap import seen_people
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.intervals import check_interval
-from dxtopics.inference.topics.risks.predictor import Mapper, Predictor
+from dxtopics.inference.topics.risks.predictor import Predictor
 from dxtopics.inference.topics.studies.replication import warn_never_recorded
 from dxtopics.models.topics.age_and_sex import baseline_risks
 from dxtopics.models.topics.design import Design
@@ -277,7 +277,7 @@ class _Study:
         risks = np.empty((*predictor.shape, len(self.ages)), dtype=np.float32)
         for rows, found in predictor.chunks(self.cohort, self.ages):
             risks[..., rows] = np.moveaxis(found, 0, -1)
-        mapper: Mapper = in_threads if len(self.ages) >= _PEOPLE_FOR_THREADS else map
+        mapper: Callable[..., Iterable[list[_Found]]] = in_threads if len(self.ages) >= _PEOPLE_FOR_THREADS else map
         for some in batched(zip(predictor.names, codes, risks, strict=True), 2 * thread_count()):
             for scored in mapper(lambda outcome: list(self._score_outcome(groups, *outcome)), some):
                 yield from scored

@@ -46,7 +46,7 @@ def evaluation_parts(result: Evaluation, outcomes: int, endpoints: Mapping[str, 
     if table.empty:
         return
     ratio = {"observed_over_expected": ("observed / expected", ".2f")}
-    gain = {"auc_difference": ("the model's gain", ".3f")}
+    gain: Columns = {"auc_difference": ("the model's gain", ".3f")}
     means: Columns = {"score": "score", "outcomes": ("outcomes", ","), "auc": ("mean AUC", ".3f"), **gain, **ratio}
     yield _table("evaluation-summary", "The summary over outcomes.", result.summary, {**_SETTING, **means})
 
