@@ -47,18 +47,20 @@ def fit(
         client: A Dask client, whose workers then hold the people and make the passes.
 
     Options of NUTS:
-        draws: The draws that each chain keeps.
+        draws: The draws that each chain keeps. By default 800, and then more until the chains have converged.
+        max_draws: The most that a chain may keep in this call: by default 12,800, or `draws` if you gave that.
         tune: The draws that each chain first spends on tuning.
-        chains: How many chains.
+        chains: How many chains; by default 4.
         target_accept: Raise it toward 0.99 for smaller steps, if there are divergences.
         start: An EM fit of this model, whose mode, scales and topic labels to use. By default one is made.
+            Or a NUTS fit of this model, even a loaded one, whose chains are then continued.
 
     Options of ADVI:
         draws: How many draws to keep from the approximation. By default 1,000 for a small model, and otherwise 200.
         batch_size: The people in a minibatch. By default about 250,000 person-bins, so a small cohort is one batch.
         tolerance: Stop when 500 steps move the approximation by less than this, in posterior standard deviations.
         max_iterations: Give up, and report no convergence, after this many steps.
-        start: As for NUTS.
+        start: An EM fit of this model, as for NUTS.
     """
     run = fitter(method, options)
     if not isinstance(model, TopicModel):

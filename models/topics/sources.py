@@ -35,7 +35,7 @@ def shard_source(source: Source, design: Design, found: Survey) -> Parts:
     partitions = hold(source.partitions, source.client)
     if found.youngest < design.grid.start or found.oldest > design.grid.end:
         warn_outside_grid(design, *partitions.sum(_outside, design))
-    return partitions.map(_encode, design, found.weight / found.people)
+    return partitions.map(_encode, design, found.squared_weight / found.weight)
 
 
 def _survey(partition: Partition, covariates: Sequence[str], strata: Sequence[str]) -> tuple[Survey, IdSample]:
@@ -47,5 +47,5 @@ def _outside(partition: Partition, design: Design) -> Any:
     return outside_grid(partition.read(), design)
 
 
-def _encode(partition: Partition, design: Design, mean_weight: float) -> Shard:
-    return encode(conform(partition.read(), design), design, mean_weight)
+def _encode(partition: Partition, design: Design, unit_weight: float) -> Shard:
+    return encode(conform(partition.read(), design), design, unit_weight)

@@ -115,7 +115,7 @@ class _Search:
             self._adopt(best, learned)
 
     def _adopt(self, best: Ascent, learned: tuple[str, ...]) -> None:
-        """Learn the scales again in a better mode, since those of the poor one mean little, and redo the rest at them."""
+        """Learn the scales again in a better mode, since those of a poor one mean little, and redo the rest."""
         self.stage = "choosing prior scales in a better mode"
         first = self._ascent(self.model.shards, Checkpoint(best.layout, best.point.z))
         first.learn_scales(learned, settled=True)

@@ -24,6 +24,7 @@ _SAVED = (
     "em",
     "checkpoint",
     "advi",
+    "nuts",
     "sample_stats",
     "laplace",
     "hyperparameters",

@@ -11,10 +11,11 @@ from dxtopics.models.topics.people.conforming import check_match
 from dxtopics.models.topics.people.shard import Shard, run_starts
 
 
-def encode(cohort: Cohort, design: Design, mean_weight: float | None = None) -> Shard:
-    """A cohort on the design's grid, with follow-up cut to the grid and weights divided by `mean_weight`.
+def encode(cohort: Cohort, design: Design, unit_weight: float | None = None) -> Shard:
+    """A cohort on the design's grid, with follow-up cut to the grid and weights divided by `unit_weight`.
 
-    By default that is the cohort's own mean weight.
+    By default that is the cohort's Σw² ÷ Σw, so that the weights sum to their effective size (Kish's): as many
+    unweighted people as would say as much. The prior then counts for as much as it should.
     """
     check_match(cohort, design)
     people, grid = cohort.people, design.grid
@@ -48,7 +49,7 @@ def encode(cohort: Cohort, design: Design, mean_weight: float | None = None) -> 
         entry=entry[order],
         exit=exit_[order],
         mortal=mortal[order],
-        weight=weight[order] / (mean_weight or weight.mean()),
+        weight=weight[order] / (unit_weight or np.average(weight, weights=weight)),
         covariates=np.ascontiguousarray(covariates[order]),
         record_start=run_starts(np.bincount(person, minlength=len(people))[order]),
         disease=disease[by_person],

@@ -26,6 +26,7 @@ class Survey:
 
     people: int
     weight: float
+    squared_weight: float
     youngest: float
     oldest: float
     sexes: Ints  # people by `SEX_LEVELS`
@@ -43,6 +44,7 @@ class Survey:
         return Survey(
             people=self.people + other.people,
             weight=self.weight + other.weight,
+            squared_weight=self.squared_weight + other.squared_weight,
             youngest=min(self.youngest, other.youngest),
             oldest=max(self.oldest, other.oldest),
             sexes=self.sexes + other.sexes,
@@ -122,6 +124,7 @@ def survey(cohort: Cohort, covariates: Sequence[str], strata: Sequence[str]) -> 
     return Survey(
         people=len(people),
         weight=float(people["weight"].sum()) if "weight" in people else len(people),
+        squared_weight=float(np.square(people["weight"]).sum()) if "weight" in people else len(people),
         youngest=float(entry.min(where=followed, initial=np.inf)),
         oldest=float(exit_.max(where=followed, initial=-np.inf)),
         sexes=np.bincount(sex[followed], minlength=len(SEX_LEVELS)),
