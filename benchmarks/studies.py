@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from measuring import isolated, timed_with_processor
 from scipy.stats import norm
+from sklearn.linear_model import LogisticRegression
 from study_cohorts import Study, planted_study, topics_of_clusters, z_scores
 
 import dxtopics as dx
@@ -63,6 +64,21 @@ def attribution(fit: dx.Fit, study: Study) -> None:
         )
 
 
+def taught_the_truth(study: Study) -> None:
+    """A ceiling: a regression that is told the clusters and each case's cause, and scored on the cases that it saw."""
+    right = []
+    for code in study.shared:
+        cases = study.diagnoses.query("code == @code and cause == cluster").set_index("person")
+        others = study.diagnoses[study.diagnoses["cluster"].isin(cases["cluster"]) & (study.diagnoses["code"] != code)]
+        gap = abs(others["age"] - others["person"].map(cases["age"]))
+        counts = [np.exp(-gap / years).groupby([others["person"], others["cluster"]]).sum() for years in (5, 20, 100)]
+        inputs = np.column_stack(
+            [cases["age"] / 20, *(each.unstack().reindex(cases.index).fillna(0) for each in counts)]
+        )
+        right += list(LogisticRegression(max_iter=1000).fit(inputs, cases["cause"]).predict(inputs) == cases["cause"])
+    print(f"a regression that is taught the truth is right in {np.mean(right):.1%} of those from their two clusters")
+
+
 def attribute_and_score(folder: str) -> list[float]:
     fit, cohort = dx.load(Path(folder, "fit.nc")), dx.read_cohort(Path(folder, "cohort"))
     return list(timed_with_processor(lambda: (fit.attribute(cohort), fit.scores(cohort)))[1:])
@@ -83,6 +99,7 @@ if __name__ == "__main__":
     association(dx.fit(dx.TopicModel(late, args.topics), direct_effects=False), study, late, "entry at 60, refitted")
     null_variants(fit, study, cohort)
     attribution(fit, study)
+    taught_the_truth(study)
     with tempfile.TemporaryDirectory() as folder:
         fit.save(Path(folder, "fit.nc"))
         cohort.write(Path(folder, "cohort"), "parquet")

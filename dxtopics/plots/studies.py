@@ -47,7 +47,7 @@ def subtypes(
         floor, colour = rows[number + 1], style.GREY if topic == OTHER else style.COLOURS[number]
         ax.stairs(floor - scale * density, edges, baseline=floor, fill=True, color=colour, alpha=0.75)
         ax.vlines(ages.median(), floor, floor - 1, color="black", lw=1.5)
-    style.label_rows(ax, labels, rows)
+    ax.set_yticks(style.label_rows(ax, labels, rows), labels, linespacing=1.3)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
     ax.set_xlabel("age at first diagnosis (years), with the median marked")

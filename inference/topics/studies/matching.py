@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from dxtopics.arrays import Floats, Ints
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import PathName
-from dxtopics.inference.topics.results.descriptions import followed, standardised_ratios, topics
+from dxtopics.inference.topics.results.descriptions import QUIET, followed, standardised_ratios, topic_kinds, topics
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.quantities import excess_cases
 from dxtopics.inference.topics.results.summaries import loadings
@@ -73,7 +73,10 @@ def similarities(fit: Fitted, other: Fitted) -> Floats:
         for each, weights in zip((fit, other), _shared_ages(fit, other), strict=True)
     )
     # Logarithms would give as much say to the diseases that a topic does not produce, whose hazards are mostly noise.
-    return _correlation(ours, theirs, np.sqrt(cases.to_numpy(float)))
+    weights = np.sqrt(cases.to_numpy(float))
+    # Quiet topics are alike in being low everywhere. Centring would take that away, and leave only their noise.
+    both_quiet = np.outer(*(np.equal(topic_kinds(each), QUIET) for each in (fit, other)))
+    return np.where(both_quiet, _cosine(ours, theirs, weights), _correlation(ours, theirs, weights))
 
 
 def _against_table(fit: Fitted, table: pd.DataFrame) -> tuple[Floats, int, pd.DataFrame]:
@@ -126,9 +129,13 @@ def _shared_ages(*fits: Fitted) -> list[Floats]:
 
 def _correlation(left: Floats, right: Floats, weights: Floats) -> Floats:
     """(row, other row): weighted correlations. A flat row correlates with nothing."""
+    left, right = (rows - np.average(rows, 1, weights)[:, None] for rows in (left, right))
+    return _cosine(left, right, weights)
 
+
+def _cosine(left: Floats, right: Floats, weights: Floats) -> Floats:
     def unit(rows: Floats) -> Floats:
-        centred = (rows - np.average(rows, 1, weights)[:, None]) * np.sqrt(weights / weights.sum())
-        return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-6))
+        scaled = rows * np.sqrt(weights / weights.sum())
+        return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-6))
 
     return np.asarray((unit(left) @ unit(right).T).clip(-1, 1))

@@ -1,4 +1,5 @@
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from planted import make_cohort
 from study_cohorts import topics_of_clusters
@@ -34,6 +35,16 @@ def test_planted_topics_are_stable_and_a_spare_one_is_not():
 def test_topics_of_independent_diseases_are_not_stable(seed):
     result = dx.stability(planted_model(3000, 15, 1, 3, seed)[0], splits=2)
     assert not result.topics["stable"].any()
+
+
+def test_a_quiet_topic_is_stable_where_some_people_are_healthier():
+    table, diagnoses, _ = make_cohort(5000, 30, 2, 0, per_person=5)
+    # Two people in three keep only a twentieth of their diagnoses.
+    kept = (diagnoses["person"] % 3 == 0) | (np.random.default_rng(0).random(len(diagnoses)) < 0.05)
+    model = dx.TopicModel(dx.read_cohort(diagnoses[kept], table), 3, bin_width=2)
+    topics = dx.stability(dx.fit(model, restarts=0, direct_effects=False), splits=1).topics
+    assert list(topics["kind"]).count("quiet") == 1
+    assert topics["stable"].all()
 
 
 def test_halves_share_no_family_and_an_interrupt_stops_the_run(fitted, monkeypatch, copy_of):
