@@ -1,91 +1,141 @@
 #!/usr/bin/env python3
-"""How often do 90% intervals cover the truth?
+"""How often do 90% intervals cover the truth, in a model of about 6,000 parameters?
 
-Each cohort is drawn from the prior of one fixed design, so exact inference covers 90% on average. The quantities do
-not depend on topic labels. No fit is dropped for failing to converge.
+The design is that of a fit to a planted cohort of 120 diseases in 8 clusters. Cohorts are simulated from a truth,
+and fitted with the default priors. No fit is dropped for failing to converge or for finding other topics.
+
+prior     each cohort's truth is a draw from that fit's prior, so exact inference covers 90% on average
+planted   the truth is that fit itself
+shuffled  that fit with f shuffled among diseases and topics, so that f is unrelated to ψ, as the prior assumes
+weighted  truths from the prior, with a random tenth of the people weighted 20 times
+shared    one topic, one sex and ten diseases that share an age curve, half of them rare
 """
 
 import argparse
+import time
 import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from cohorts import make_cohort
 from scipy.special import expit, logit
 
 import dxtopics as dx
-from dxtopics.inference.topics.laplace.laplace import block_group
+from dxtopics.inference.topics.results import quantities
+from dxtopics.inference.topics.results.alignment import best_order
+from dxtopics.inference.topics.results.intervals import with_bounds
+from dxtopics.models.topics.compiled.sums import ACTIVATIONS
 from dxtopics.models.topics.hazards import logit_hazards
 from dxtopics.models.topics.histories import new_people, replicate
+from dxtopics.models.topics.likelihood import run_pass
 from dxtopics.models.topics.parameters import Layout
 
-QUANTITIES = (
-    "risk, no history",
-    "risk after a diagnosis",
-    "covariate risk ratio",
-    "sex effect",
-    "highest topic hazard",
-)
+SCORES, NOISE = ["score1", "score2"], [f"noise{number}" for number in range(4)]
 
 
-def fixed_design(topics):
-    """Four diseases and death over twenty years, with base rates that owe nothing to the simulated cohorts."""
-    people = pd.DataFrame(
-        {"person": [1, 2], "entry_age": 50, "exit_age": 70, "died": [0, 1], "sex": ["female", "male"], "score": [-1, 1]}
-    )
-    diagnoses = pd.DataFrame({"person": 1, "code": list("ABCD"), "age": [52, 55, 61, 64]})
+def planted_truth(bin_width=4):
+    """A design, with the scales that its fit learned, and that fit's z with no effect of the noise covariates."""
+    people, diagnoses, _ = make_cohort(60_000, 120, 8, 0)
+    people[NOISE] = np.random.default_rng(0).normal(size=(len(people), len(NOISE)))
     cohort = dx.read_cohort(diagnoses, people=people)
-    model = dx.TopicModel(cohort, topics, covariates="score", min_cases=1, bin_width=2, priors=dx.Priors().fixed())
-    return replace(model.design, base=logit([0.06, 0.05, 0.04, 0.03, 0.02]))
+    fit = dx.fit(dx.TopicModel(cohort, 8, covariates=SCORES + NOISE, bin_width=bin_width, ages=(30, 78)))
+    z = fit.draws.centre.copy()
+    fit.layout.split(z)["covariate_effect"][len(SCORES) :] = 0
+    return fit.design, z
 
 
-def label_free(design, tables):
-    """(quantity, disease), in the middle bin."""
-    age = design.grid.count // 2
-    hazards, own = expit(logit_hazards(design, tables)[:, age]), np.exp(tables.baseline[age])
-
-    def risk(weights):
-        return hazards @ weights / weights.sum()
-
-    after = own + np.exp(tables.decay[1] + tables.evidence[0])
-    ratio = risk(own * np.exp(tables.covariate[0])) / risk(own)
-    return np.array([risk(own), risk(after), ratio, tables.stratum[0], hazards.max(1)])
-
-
-def one_cohort(design, people, seed, nuts):
-    rng = np.random.default_rng(seed)
-    layout = Layout(design)
-    tables = layout.tables(rng.normal(size=layout.size))
-    model = dx.TopicModel.from_design(replicate(new_people(design, people, rng), design, tables, rng), design)
-    mode = dx.fit(model, seed=seed)
-    blocks = dx.Fit(mode.design, mode.idata.copy(), mode.model)
-    blocks.idata["laplace"] = block_group(blocks)
-    fits = {
-        "NUTS": dx.fit(model, "nuts", start=mode, seed=seed, **nuts),
-        "ADVI": dx.fit(model, "advi", start=mode, seed=seed, draws=200),
-        "Laplace, whole Hessian": mode,
-        "Laplace, blocks": blocks,
+def families(design, tables, some):
+    """What users report, but for loadings. Activation is the mean over some people, and risks are 20 people's."""
+    ages = np.array([1, 2, 3]) * design.grid.count // 4
+    hazards = expit(logit_hazards(design, tables, ages=ages))
+    theta = run_pass(some, design, tables, ACTIVATIONS).prior[:, ages]
+    return {
+        "hazards": hazards,
+        "highest hazard": hazards.max(2),
+        "population activation": np.nanmean(theta, 0),
+        "covariate effects": tables.covariate - tables.covariate.mean(1, keepdims=True),
+        "risks": np.einsum("itk,dtk->itd", theta[:20], hazards),
     }
-    truth = label_free(design, tables)
-    for method, fit in fits.items():
-        _, lower, upper = np.moveaxis(fit.draws.estimate(lambda at: label_free(design, at), interval=0.9), -1, 0)
-        covered = ((lower <= truth) & (truth <= upper)).mean(1)
-        yield {"method": method, **dict(zip(QUANTITIES, covered, strict=True)), "all": covered.mean()}
 
+
+def bounds_of(fit, some, interval=0.9):
+    """Each family's (..., bound), from the draws that the fit's own methods use."""
+    draws = [families(fit.design, fit.layout.tables(z), some) for z in fit.draws.for_intervals()]
+    estimate = families(fit.design, fit.layout.tables(fit.draws.centre), some)
+    found = {name: with_bounds(estimate[name], (each[name] for each in draws), interval) for name in estimate}
+    loadings = fit.draws.loadings()
+    return found | {
+        "loadings": fit.loadings(interval).to_numpy(),
+        "highest loading": with_bounds(fit.loadings().to_numpy().max(0), loadings.max(1), interval),
+    }
+
+
+def some_people(model):
+    shard = model.shards.items[0]
+    return shard.take(np.arange(min(len(shard.row), 200)))
+
+
+def one_cohort(design, z, args, seed):
+    rng, layout = np.random.default_rng(seed), Layout(design)
+    z = layout.draw_prior(rng) if args.study in ("prior", "weighted") else z.copy()
+    if args.study == "shuffled":
+        curves = layout.split(z)["topic_age"].swapaxes(1, 2)
+        curves[:] = rng.permutation(curves.reshape(-1, curves.shape[2])).reshape(curves.shape)
+    cohort = replicate(new_people(design, args.people, rng), design, layout.tables(z), rng)
+    if args.study == "weighted":
+        cohort.people["weight"] = np.where(rng.random(len(cohort)) < 0.1, 20.0, 1.0)
+    model = dx.TopicModel.from_design(cohort, replace(design, priors=dx.Priors()))
+    mode, some = dx.fit(model, seed=seed, **TOPICS_ALONE), some_people(model)
+    counts = quantities.expected_counts(model.shards, design, layout.tables(z))
+    order = best_order(mode.shared_cases, counts.cases.sum(1).T)
+    truth = families(design, layout.tables(layout.reorder_topics(z, order)), some)
+    truth["loadings"] = quantities.loadings(counts)[order]
+    truth["highest loading"] = truth["loadings"].max(0)
+    for method in args.methods:
+        fit = mode if method == "em" else dx.fit(model, method, start=mode, seed=seed, **TOPICS_ALONE)
+        row = {"method": method, "seed": seed}
+        for name, bounds in bounds_of(fit, some).items():
+            row[name] = np.mean((bounds[..., 1] <= truth[name]) & (truth[name] <= bounds[..., 2]))
+        if args.study in ("planted", "shuffled"):
+            noise = fit.covariate_effects(0.999).loc[NOISE]
+            row["noise beyond 3.29"] = ((noise["lower"] > 0) | (noise["upper"] < 0)).mean()
+        yield row | {"trusted": all(each.name != "approximation" for each in fit.diagnose().problems)}
+
+
+def shared_curve(args, seed):
+    rng, ages = np.random.default_rng(seed), np.arange(40, 80, 4)
+    chances = expit(logit(np.repeat([0.03, 0.001], 5))[:, None] + 0.04 * (ages - 58))
+    occurs = rng.random((args.people, *chances.shape)) < chances
+    person, code = np.nonzero(occurs.any(2))
+    diagnoses = pd.DataFrame({"person": person, "code": [f"D{d}" for d in code], "age": ages[occurs.argmax(2)[person, code]] + 2})
+    people = pd.DataFrame({"person": np.arange(args.people), "entry_age": 40.0, "exit_age": 80.0})
+    model = dx.TopicModel(dx.read_cohort(diagnoses, people=people), 1, bin_width=4, ages=(40, 80))
+    for method in args.methods:
+        bounds = dx.fit(model, method, seed=seed, **TOPICS_ALONE).hazards(0.9)[0].sortby("disease").to_numpy()
+        covered = (bounds[..., 1] <= chances) & (chances <= bounds[..., 2])
+        yield {"method": method, "seed": seed, "common risks": covered[:5].mean(), "rare risks": covered[5:].mean()}
+
+
+TOPICS_ALONE = {}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=100)
-    parser.add_argument("--people", type=int, default=300)
-    parser.add_argument("--topics", type=int, default=2)
-    parser.add_argument("--chains", type=int, default=2)
-    parser.add_argument("--draws", type=int, default=150)
-    parser.add_argument("--tune", type=int, default=100)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("study", choices=["prior", "planted", "shuffled", "weighted", "shared"])
+    parser.add_argument("--cohorts", type=int, default=20)
+    parser.add_argument("--people", type=int, default=10_000)
+    parser.add_argument("--bin-width", type=float, default=4)
+    parser.add_argument("--methods", nargs="+", default=["em", "advi"])
     args = parser.parse_args()
-    # Chains this short miss the default bar for effective size.
     warnings.simplefilter("ignore", dx.DxtopicsWarning)
-    design, nuts = fixed_design(args.topics), {"chains": args.chains, "draws": args.draws, "tune": args.tune}
-    rows = [row for seed in range(args.cohorts) for row in one_cohort(design, args.people, seed, nuts)]
-    by_method = pd.DataFrame(rows).groupby("method", sort=False)
-    print(f"Coverage of 90% intervals over {args.cohorts} cohorts of {args.people} people")
-    print(by_method.mean().assign(se=by_method["all"].sem()).T.to_string(float_format="{:.1%}".format))
+    if args.study == "shared":
+        rows = [row for seed in range(args.cohorts) for row in shared_curve(args, seed)]
+    else:
+        design, z = planted_truth(args.bin_width)
+        print(f"{len(z):,} parameters")
+        rows = [row for seed in range(args.cohorts) for row in one_cohort(design, z, args, seed)]
+    table = pd.DataFrame(rows).set_index(["method", "seed"]).astype(float)
+    print(table.to_string(float_format="{:.0%}".format))
+    print(f"Coverage of 90% intervals over {args.cohorts} cohorts of {args.people:,} people")
+    print(table.groupby("method", sort=False).agg(["mean", "sem"]).T.unstack().to_string(float_format="{:.2%}".format))
+    print(f"{time.process_time():.0f} s of processor time")
