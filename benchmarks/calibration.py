@@ -39,7 +39,9 @@ def planted_truth(bin_width=4):
     people, diagnoses, _ = make_cohort(60_000, 120, 8, 0)
     people[NOISE] = np.random.default_rng(0).normal(size=(len(people), len(NOISE)))
     cohort = dx.read_cohort(diagnoses, people=people)
-    fit = dx.fit(dx.TopicModel(cohort, 8, covariates=SCORES + NOISE, bin_width=bin_width, ages=(30, 78)))
+    fit = dx.fit(
+        dx.TopicModel(cohort, 8, covariates=SCORES + NOISE, bin_width=bin_width, ages=(30, 78)), direct_effects=False
+    )
     z = fit.draws.centre.copy()
     fit.layout.split(z)["covariate_effect"][len(SCORES) :] = 0
     return fit.design, z
@@ -55,7 +57,7 @@ def families(design, tables, some):
         "highest hazard": hazards.max(2),
         "population activation": np.nanmean(theta, 0),
         "covariate effects": tables.covariate - tables.covariate.mean(1, keepdims=True),
-        "risks": np.einsum("itk,dtk->itd", theta[:20], hazards),
+        "risks": np.einsum("itk,dtk->itd", np.nan_to_num(theta[:20], nan=1 / design.n_topics), hazards),
     }
 
 
@@ -86,14 +88,14 @@ def one_cohort(design, z, args, seed):
     if args.study == "weighted":
         cohort.people["weight"] = np.where(rng.random(len(cohort)) < 0.1, 20.0, 1.0)
     model = dx.TopicModel.from_design(cohort, replace(design, priors=dx.Priors()))
-    mode, some = dx.fit(model, seed=seed, **TOPICS_ALONE), some_people(model)
+    mode, some = dx.fit(model, seed=seed, direct_effects=False), some_people(model)
     counts = quantities.expected_counts(model.shards, design, layout.tables(z))
     order = best_order(mode.shared_cases, counts.cases.sum(1).T)
     truth = families(design, layout.tables(layout.reorder_topics(z, order)), some)
     truth["loadings"] = quantities.loadings(counts)[order]
     truth["highest loading"] = truth["loadings"].max(0)
     for method in args.methods:
-        fit = mode if method == "em" else dx.fit(model, method, start=mode, seed=seed, **TOPICS_ALONE)
+        fit = mode if method == "em" else dx.fit(model, method, start=mode, seed=seed, direct_effects=False)
         row = {"method": method, "seed": seed}
         for name, bounds in bounds_of(fit, some).items():
             row[name] = np.mean((bounds[..., 1] <= truth[name]) & (truth[name] <= bounds[..., 2]))
@@ -108,16 +110,16 @@ def shared_curve(args, seed):
     chances = expit(logit(np.repeat([0.03, 0.001], 5))[:, None] + 0.04 * (ages - 58))
     occurs = rng.random((args.people, *chances.shape)) < chances
     person, code = np.nonzero(occurs.any(2))
-    diagnoses = pd.DataFrame({"person": person, "code": [f"D{d}" for d in code], "age": ages[occurs.argmax(2)[person, code]] + 2})
+    diagnoses = pd.DataFrame(
+        {"person": person, "code": [f"D{d}" for d in code], "age": ages[occurs.argmax(2)[person, code]] + 2}
+    )
     people = pd.DataFrame({"person": np.arange(args.people), "entry_age": 40.0, "exit_age": 80.0})
     model = dx.TopicModel(dx.read_cohort(diagnoses, people=people), 1, bin_width=4, ages=(40, 80))
     for method in args.methods:
-        bounds = dx.fit(model, method, seed=seed, **TOPICS_ALONE).hazards(0.9)[0].sortby("disease").to_numpy()
+        bounds = dx.fit(model, method, seed=seed, direct_effects=False).hazards(0.9)[0].sortby("disease").to_numpy()
         covered = (bounds[..., 1] <= chances) & (chances <= bounds[..., 2])
         yield {"method": method, "seed": seed, "common risks": covered[:5].mean(), "rare risks": covered[5:].mean()}
 
-
-TOPICS_ALONE = {}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -6,8 +6,9 @@ from scipy import linalg, sparse
 
 from dxtopics.arrays import Floats, Ints
 from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics.em.disease_blocks import sure_share
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.inference.topics.laplace.gaussians import inverse_root
+from dxtopics.inference.topics.laplace.gaussians import Singles, inverse_root
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.intervals import MAX_CELLS
 from dxtopics.models.topics.compiled.tables import Tables
@@ -77,7 +78,7 @@ class BlockRoot:
         n_own, n_shared = self.own.shape[1], len(self.shared)
         cases, certainty = _for_codes(cases, n_codes), _for_codes(sums["certainty"], n_codes)
         means, variances = (_for_codes(sums[name].T, n_codes) for name in ("contrast_mean", "contrast_variance"))
-        sure, one_disease = _sure_share(cases.sum(1), certainty), DiseaseInformation(layout)
+        sure, one_disease = sure_share(cases.sum(1), certainty), DiseaseInformation(layout)
 
         scale = layout.scale[np.concatenate([self.own[0], self.shared])]
         scales = np.outer(scale, scale)
@@ -94,7 +95,9 @@ class BlockRoot:
             remainder += block[n_own:, n_own:] - explained.T @ explained
         self.shared_root = inverse_root(remainder, precision[self.shared])
         self.rest, self.rest_root = _activation_root(layout, precision, sums)
-        placed = np.concatenate([self.own.ravel(), self.shared, self.rest])
+        pooled = layout.positions.get("group_affinity", np.zeros(0, int)).ravel()
+        self.pools = Pools(layout, precision, self.own, self.own_root) if len(pooled) else None
+        placed = np.concatenate([self.own.ravel(), self.shared, self.rest, pooled])
         if unknown := [name for name, at in layout.positions.items() if not np.isin(at, placed).all()]:
             raise NotImplementedError(f"The blocks have no place for the term {unknown[0]!r}.")
 
@@ -102,18 +105,39 @@ class BlockRoot:
         columns = np.pad(white.reshape(len(white), -1), ((0, 1), (0, 0)))
         z = np.empty_like(columns)
         z[self.shared] = self.shared_root @ columns[self.shared]
-        own = self.own_root @ columns[self.own].astype(np.float32)
-        z[self.own] = own + self.reaction @ z[self.shared].astype(np.float32)
+        own = columns[self.own].astype(np.float32)
+        if pools := self.pools:
+            z[pools.at] = pools.root @ columns[pools.at]
+            raised = pools.raised(z)
+            own += pools.pull.swapaxes(1, 2) @ raised.astype(np.float32)
+        z[self.own] = self.own_root @ own + self.reaction @ z[self.shared].astype(np.float32)
+        if pools:
+            z[pools.affinity] -= raised
         z[self.rest] = self.rest_root @ columns[self.rest]
         return z[:-1].reshape(white.shape)
 
     def pull_back(self, gradient: Floats) -> Floats:
         pulled, own = np.empty(len(gradient) + 1), np.append(gradient, 0)[self.own].astype(np.float32)
-        pulled[self.own] = (own[:, None] @ self.own_root)[:, 0]
+        pulled[self.own] = by_white = (own[:, None] @ self.own_root)[:, 0]
+        if pools := self.pools:
+            by_raising = (pools.pull @ by_white[..., None])[..., 0] - gradient[pools.affinity]
+            pulled[pools.at] = ((gradient[pools.at] + by_raising.T @ pools.basis)[:, None] @ pools.root)[:, 0]
         through_diseases = own.ravel() @ self.reaction.reshape(own.size, -1)
         pulled[self.shared] = (gradient[self.shared] + through_diseases) @ self.shared_root
         pulled[self.rest] = self.rest_root.T @ gradient[self.rest]
         return pulled[:-1]
+
+    def blocks_of(self, layout: Layout, name: str) -> tuple[Ints, Floats]:
+        """Positions in z (block, parameter) that hold a term and those that make up for it, and each block's root."""
+        if name != "group_affinity":
+            n_diseases = len(layout.design.diseases)
+            return self.own[:n_diseases], self.own_root[:n_diseases].astype(float)
+        pools = self.pools
+        assert pools is not None
+        giving_way = (1 - np.square(pools.pull).sum(2) / pools.precision).T[..., None]
+        return np.hstack([pools.at, pools.affinity.T]), np.hstack(
+            [pools.root, -giving_way * (pools.basis @ pools.root)]
+        )
 
 
 def _for_codes[T: np.generic](values: NDArray[T], n_codes: int, fill: int = 0) -> NDArray[T]:
@@ -131,13 +155,28 @@ def _block_positions(layout: Layout) -> tuple[Ints, Ints]:
     return np.hstack([_for_codes(each, n_codes, layout.size) for each in own]), shared
 
 
-def _sure_share(cases: Floats, certainty: Floats) -> Floats:
-    """(code, topic): the share a such that diag(a·n) + bbᵀ/Σb, with b = (1 − a)·n, has the diagonal `certainty`·n."""
-    unsure = 1 - certainty
-    for _ in range(20):
-        pooled = (unsure * cases).sum(1, keepdims=True) + 1e-300
-        unsure = np.minimum(1 - certainty + unsure**2 * cases / pooled, 1)
-    return np.asarray(1 - unsure)
+class Pools:
+    """The part of ψ that the codes of a pool share: one block a topic, to which each code's own terms give way.
+
+    Attributes:
+        at: (topic, pool) its positions in z.
+        root: (topic, pool, pool).
+    """
+
+    def __init__(self, layout: Layout, precision: Floats, own: Ints, own_root: Singles) -> None:
+        self.at, self.affinity = layout.positions["group_affinity"].T, layout.positions["affinity"]
+        self.precision = precision[self.affinity]
+        self.basis = layout.design.pool_basis * (layout.scales["group_affinity"] / layout.scales["affinity"])
+        # The data see only the sum of a code's own ψ and its pools'. So to raise the pools' is to raise the prior mean
+        # of that sum, which pulls the code's white coordinates by this much.
+        self.pull = own_root[:, np.isin(own[0], self.affinity)] * self.precision[..., None].astype(np.float32)
+        information = (self.precision - np.square(self.pull).sum(2)).clip(0).T
+        blocks = zip(information, precision[self.at], strict=True)
+        self.root = np.array([inverse_root((self.basis.T * each) @ self.basis, prior) for each, prior in blocks])
+
+    def raised(self, z: Floats) -> Floats:
+        """(code, topic, column): how far the pools' entries of z raise each ψ."""
+        return np.asarray((self.basis @ z[self.at]).swapaxes(0, 1))
 
 
 class DiseaseInformation:
@@ -169,11 +208,11 @@ class DiseaseInformation:
         by_topic = (self.by_topic[:, :, None] * weights[:, None]).reshape(len(weights), -1)
         return np.hstack([self.curve * weights.sum(1, keepdims=True), by_topic])
 
-    def __call__(self, cases: Floats, sure_share: Floats, evidence: Floats, mean: Floats, variance: Floats) -> Floats:
+    def __call__(self, cases: Floats, certain: Floats, evidence: Floats, mean: Floats, variance: Floats) -> Floats:
         """From cases (age, topic), the evidence's information (topic,), and the moments of the stratum contrasts."""
         own, hazards, strata, n_curve = np.zeros((self.n_own,) * 2), self.hazards, self.strata, self.curve.shape[1]
         # Σ E[u] E[u]ᵀ, as a part whose topic is sure and a part of rank one.
-        sure = cases * sure_share
+        sure = cases * certain
         own[:n_curve, hazards] = self.curve.T @ self._slopes(sure)
         own[hazards, :n_curve] = own[:n_curve, hazards].T
         own[self.same_topic] = self.products @ sure

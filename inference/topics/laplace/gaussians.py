@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from dxtopics.arrays import Floats
 
+type Singles = NDArray[np.float32]
 type Gradient = Callable[[Floats], Floats]
 
 # `mean_shift` moves at most this many standard deviations at once, and takes the share gain / (step + delay) of a move.

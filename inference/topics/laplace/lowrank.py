@@ -1,13 +1,10 @@
 """Mending a root in the few directions in which it is far from the posterior's curvature."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg
 
 from dxtopics.arrays import Floats
-from dxtopics.inference.topics.laplace.gaussians import Gradient, Root
-
-type Singles = NDArray[np.float32]
+from dxtopics.inference.topics.laplace.gaussians import Gradient, Root, Singles
 
 # The step of a difference of gradients, in standard deviations.
 _NUDGE = 1e-4

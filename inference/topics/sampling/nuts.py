@@ -50,7 +50,7 @@ def fit_nuts(
         n_chains, last = chains or _CHAINS, None
         check_draws_fit(model, n_chains * (draws or _FIRST_DRAWS))
         posterior = Whitened(find_mode(model, start, seed, progress))
-        names = [name for name in model.design.priors.learned if name in posterior.layout.dims]
+        names = [name for name in model.design.priors.learned if 0 not in posterior.layout.shapes.get(name, (0,))]
     target = posterior.with_free_scales(_InThisThread(shards.items) if n_chains >= thread_count() else shards, names)
     return run_nuts(
         target,

@@ -20,18 +20,17 @@ MEDIAN_SCALE, LOG_SCALE_SD = 0.5, 1.0
 
 
 class _Response:
-    """How each disease's parameters follow s, the log of one term's scale over its value at the mode.
+    """How each block of parameters follows s, the log of one term's scale over its value at the mode.
 
     The term's values are taken along axes on which both their prior and their posterior are independent. The
-    disease's other parameters make up for each move as far as they can, which leaves the Jacobian diagonal.
+    block's other parameters make up for each move as far as they can, which leaves the Jacobian diagonal.
 
     Attributes:
-        shares: (disease, axis) the share of the posterior's precision that comes from the prior.
+        shares: (block, axis) the share of the posterior's precision that comes from the prior.
     """
 
     def __init__(self, layout: Layout, normal: Normal, name: str) -> None:
-        n_diseases, centre = len(layout.design.diseases), normal.centre
-        self.own, roots = normal.blocks.own[:n_diseases], normal.blocks.own_root[:n_diseases].astype(float)
+        (self.own, roots), centre = normal.blocks.blocks_of(layout, name), normal.centre
         columns = np.flatnonzero(np.isin(self.own[0], layout.positions[name]))
         self.at, precision = self.own[:, columns], layout.prior_precision(centre)
         weights = np.sqrt(precision[self.at])

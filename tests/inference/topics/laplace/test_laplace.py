@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from pooled import pooled_model
 from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
@@ -29,9 +30,10 @@ def hessian_root(fit):
     return gaussians.inverse_root(rows, layout.prior_precision(mode))
 
 
-@pytest.mark.parametrize("n_topics", [1, 3])
+@pytest.mark.parametrize("n_topics", [1, 3, "pooled"])
 def test_the_block_root_covers_every_parameter_and_knows_its_transpose(n_topics):
-    fit = dx.fit(awkward_model(0, n_topics)[0], restarts=0)
+    model = pooled_model() if n_topics == "pooled" else awkward_model(0, n_topics)[0]
+    fit = dx.fit(model, restarts=0, direct_effects=False)
     root, size = block_module.block_root(fit.model.shards, fit.layout, fit.draws.centre), fit.layout.size
     forward = matrix(root.colour, size)
     assert matrix(root.pull_back, size) == pytest.approx(forward.T, abs=1e-6)
