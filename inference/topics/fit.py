@@ -13,13 +13,14 @@ from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsWarning
 from dxtopics.files import check_writable
 from dxtopics.inference.topics.checks import diagnostics, leave_one_out
+from dxtopics.inference.topics.direct import contrasts, declaring, tables
 from dxtopics.inference.topics.laplace.laplace import LaplaceDraws
 from dxtopics.inference.topics.results import descriptions, renumbering, summaries
 from dxtopics.inference.topics.results.draws import Draws
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.storage import read_tree, write_tree
 from dxtopics.inference.topics.risks import explanation, prediction
-from dxtopics.inference.topics.studies import association, matching, phenotypes, replication, scores, subtypes
+from dxtopics.inference.topics.studies import matching, phenotypes, replication, scores, subtypes, topic_weights
 
 
 class Fit(Fitted):
@@ -52,7 +53,10 @@ class Fit(Fitted):
     predict = prediction.predict
     write_risks = prediction.write_risks
     explain = explanation.explain
-    covariate_effects = association.covariate_effects
+    covariate_effects = topic_weights.covariate_effects
+    direct_effects = tables.direct_effects
+    contrast = contrasts.contrast
+    direct_effects_to_pymc = declaring.direct_effects_to_pymc
     score_weights = scores.score_weights
     scores = scores.scores
     write_scores = phenotypes.write_scores

@@ -88,7 +88,10 @@ def _cohort(
 ) -> Cohort:
     """A cohort from diagnoses given as people rows and positions in `design.codes`."""
     sex = pd.Categorical([only or None for only in design.single_sex], SEXES)
-    codes = pd.DataFrame({"label": design.labels, "sex": sex}, index=pd.Index(design.codes))
+    codes = pd.DataFrame(
+        {"label": design.labels, "sex": sex, "group": [group or None for group in design.groups]},
+        index=pd.Index(design.codes),
+    )
     if design.has_death:
         codes = codes.drop(design.diseases[-1])
         people = people if like else people.assign(died=False)
@@ -103,9 +106,11 @@ def _cohort(
         }
     )
     if like is None:
-        return Cohort(people, diagnoses, codes=codes)
+        return Cohort(people, diagnoses, codes=codes, coding=design.coding)
     unknown = like.unknown_onset.assign(code=like.unknown_onset["code"].cat.set_categories(codes.index))
-    return Cohort(people, diagnoses, unknown.dropna(ignore_index=True), codes.join(like.codes["recorded"]))
+    return Cohort(
+        people, diagnoses, unknown.dropna(ignore_index=True), codes.join(like.codes["recorded"]), coding=design.coding
+    )
 
 
 def draw_events(shard: Shard, design: Design, tables: Tables, rng: np.random.Generator) -> tuple[Ints, Ints, Floats]:

@@ -11,6 +11,7 @@ from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsWarning
 from dxtopics.inference.topics.direct.arrivals import learn_arrivals
 from dxtopics.inference.topics.direct.choosing import choose_cells, choose_terms, linked_nodes
+from dxtopics.inference.topics.direct.estimates import covariate_estimates, link_estimates
 from dxtopics.inference.topics.direct.solving import Solver
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.design import FEWEST_PEOPLE
@@ -38,7 +39,7 @@ def complete(fit: Fitted, model: TopicModel, direct_effects: bool, seed: int) ->
         if (rates := learn_arrivals(fit, model.shards)) is not None:
             fit.idata[arrivals.GROUP] = rates.to_dataset()
         if direct_effects and min(model.survey.people, model.crude.cases.sum()) >= FEWEST_PEOPLE:
-            fit.idata[GROUP] = describe(fit, solved(fit, model, seed))
+            fit.idata[GROUP] = learn_factor(fit, model, seed)
     except KeyboardInterrupt:
         fit.idata.attrs |= {"interrupted": 1, "converged": 0}
         warnings.warn(
@@ -48,17 +49,30 @@ def complete(fit: Fitted, model: TopicModel, direct_effects: bool, seed: int) ->
         )
 
 
-def solved(fit: Fitted, model: TopicModel, seed: int) -> Solver:
+def learn_factor(fit: Fitted, model: TopicModel, seed: int) -> xr.Dataset:
+    """The factor, and what is reported of it, as a group of the fit's tree."""
     design, terms = fit.design, choose_terms(fit.design, model.crude)
     count, total, squares = model.shards.sum(_entry_moments)
     with_entry = (squares / count - (total / count) ** 2) * design.grid.width**2 >= _LEAST_SPREAD_OF_ENTRY**2
-    samples, linked = _samples(fit, model, terms, with_entry, seed), linked_nodes(design, terms, model.crude)
-    place = np.where(linked, linked.cumsum() - 1, -1)
-    sides, links, _, weights = samples.sum(regression.census, terms, place)
+    samples, linked = draw_samples(fit, model, terms, bool(with_entry), seed), linked_nodes(design, terms, model.crude)
+    sides, links, weights = samples.sum(regression.census, terms, np.where(linked, linked.cumsum() - 1, -1))
     chosen = choose_cells(design, terms, linked, sides, links)
     solver = Solver(samples, terms, chosen, len(design.diseases), weights[1] / weights[0])
     solver.solve()
-    return solver
+    group = levelled(_factor(solver), samples).to_dataset().assign_attrs(seed=str(seed))
+    return group.merge(link_estimates(solver, design)).merge(covariate_estimates(solver, design))
+
+
+def _factor(solver: Solver) -> Factor:
+    """The solver's effects, with all levels gathered into those of the diseases."""
+    target, source, n_diseases = solver.chosen.target, solver.chosen.source, solver.below.shape[1]
+    effects = solver.effects(solver.centred * (source != LEVEL))
+    effects[solver.levels[:n_diseases]] = effects[solver.levels] @ solver.below
+    # The topics' draws already hold the uncertainty of each disease's level, and of its pattern by age and sex.
+    variance = np.where((source < ENTRY) | (source == PERSON), 0, solver.variance)
+    columns = target, source, effects, variance, solver.covariance, solver.precision**-0.5
+    kept = (source != LEVEL) | (target < n_diseases)
+    return Factor(solver.terms, *(column[kept] for column in columns))
 
 
 def _entry_moments(shard: Shard) -> Floats:
@@ -66,19 +80,11 @@ def _entry_moments(shard: Shard) -> Floats:
     return np.array([len(entry), entry.sum(), entry @ entry])
 
 
-def _samples(fit: Fitted, model: TopicModel, terms: Terms, with_entry: bool, seed: int) -> Parts:
+def draw_samples(fit: Fitted, model: TopicModel, terms: Terms, with_entry: bool, seed: int) -> Parts:
+    """The model's real diagnoses, and imagined ones from the fit's topics, in a part for each shard."""
     ratio = _IMAGINED_BY_ROOT / math.sqrt(max(model.crude.cases.sum(), 1))
     ratio, tables = min(max(ratio, _FEWEST_IMAGINED), _MOST_IMAGINED), fit.layout.tables(fit.draws.centre)
     return model.shards.map(regression.samples_of, fit.design, tables, terms, ratio, with_entry, seed)
-
-
-def describe(fit: Fitted, solver: Solver) -> xr.Dataset:
-    chosen = solver.chosen
-    # The topics' draws already hold the uncertainty of each disease's level, and of its pattern by age and sex.
-    variance = np.where((chosen.source < ENTRY) | (chosen.source == PERSON), 0, solver.variance)
-    effects = solver.effects(solver.centred * (chosen.source != LEVEL))
-    factor = Factor(solver.terms, chosen.target, chosen.source, effects, variance, solver.covariance)
-    return levelled(factor, solver.samples).to_dataset()
 
 
 def levelled(factor: Factor, samples: Parts) -> Factor:
@@ -90,3 +96,10 @@ def levelled(factor: Factor, samples: Parts) -> Factor:
     plain, factored = samples.sum(regression.expected_cases, factor.terms, cells, effects) + _SPARE_CASES
     effects[cells.start[: len(plain)]] += np.log(plain / factored)
     return replace(factor, effect=effects)
+
+
+def relevel(fit: Fitted, model: TopicModel) -> None:
+    """Make a fit's factor, if it has one, leave the expected cases of these people as its topics have them."""
+    if (factor := Factor.of(fit.idata)) is not None:
+        samples = draw_samples(fit, model, factor.terms, factor.has_entry, 0)
+        fit.idata[GROUP]["effect"] = "cell", levelled(factor, samples).effect

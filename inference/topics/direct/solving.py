@@ -65,6 +65,10 @@ class Solver:
         effects[self.levels] -= np.add.reduceat(self.centres * effects, self.levels)
         return effects
 
+    def for_centred(self, gradient: Floats) -> Floats:
+        """A gradient for `effects`, as one for `centred`. Unequal weights make the data count for less."""
+        return np.asarray((gradient - self.centres * gradient[self.levels][self.chosen.target]) / self.design_effect)
+
     def solve(self) -> None:
         for number, steps in enumerate(_STEPS):
             if number in _FRESH_CURVATURE:
@@ -100,7 +104,7 @@ class Solver:
             move[lasting] -= slope * move[recent]
             centred = start + move
             value, gradient = self.samples.sum(regression.score, self.terms, self.cells, self.effects(centred))
-            gradient = (gradient - self.centres * gradient[self.levels][self.chosen.target]) / self.design_effect
+            gradient = self.for_centred(gradient)
             pull = self.precision * centred
             if (value := 0.5 * pull @ centred - value / self.design_effect) < best:
                 best, self.centred, self.gradient = value, centred, gradient

@@ -56,6 +56,8 @@ def explain(
 
     `person` is an id. `interval` adds `ratio_lower` and `ratio_upper`. The other arguments are those of `predict`.
     """
+    if interval == "draws":  # type: ignore[comparison-overlap]
+        raise DxtopicsError("explain gives intervals, not draws. Pass a probability, such as interval=0.9.")
     alone, age = one_person(conform(cohort, fit.design), person, at_age)
     is_endpoint = endpoints is not None and disease in endpoints
     predictor = Predictor.of(

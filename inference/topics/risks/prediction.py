@@ -18,6 +18,7 @@ from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import (
     MAX_CELLS,
+    Interval,
 )
 from dxtopics.inference.topics.risks.distributed import arrays_on, write_partitions
 from dxtopics.inference.topics.risks.predictor import Predictor
@@ -42,7 +43,7 @@ def predict(
     diseases: Iterable[str] | str | None = None,
     endpoints: Endpoints | None = None,
     washout: float = 0.0,
-    interval: float | None = None,
+    interval: Interval = None,
     paths: int | None = None,
     seed: int = 0,
     client: "Client | None" = None,
@@ -62,7 +63,8 @@ def predict(
         diseases: The codes or labels to give risks for. By default, all. The others still shape the future.
         endpoints: Further outcomes, each the first of several codes, as in `{"ASCVD": ["I21", "I63"]}`.
         washout: Hide the diagnoses of this many years before `at_age`.
-        interval: The probability of a credible interval, such as 0.9. It adds a last axis `bound`.
+        interval: The probability of a credible interval, such as 0.9. It adds a last axis `bound`. With "draws"
+            that axis is `draw`, and holds the risks under each draw of the parameters.
         paths: How many futures to simulate for each person: by default 1,024, and more with bins under a year. Four
             times as many halve the noise.
         seed: For the paths. Everyone shares the same random numbers, so equal histories get equal risks.
@@ -111,6 +113,8 @@ def write_risks(
     `path` is a folder, which gets one Parquet file a partition.
     """
     predictor = Predictor.of(fit, horizon, **options)
+    if predictor.interval == "draws":
+        raise DxtopicsError("write_risks writes intervals, not draws. Call predict(interval='draws') on fewer people.")
     if isinstance(cohort, PartitionedCohort):
         write_partitions(path, client, predictor, cohort, at_age)
         return

@@ -19,6 +19,7 @@ from dxtopics.inference.topics.results.fitted import Fitted, with_labels
 from dxtopics.inference.topics.results.intervals import (
     BOUNDS,
     CELLS_AT_ONCE,
+    Interval,
     check_interval,
     labelled,
     mean_of,
@@ -71,7 +72,7 @@ class Predictor:
     paths: int
     seed: int
     draws: Floats
-    interval: float | None
+    interval: Interval
     interval_draws: Floats | None
     death_competes: bool
     factor: Factor | None
@@ -86,7 +87,7 @@ class Predictor:
         diseases: Iterable[str] | str | None = None,
         endpoints: Endpoints | None = None,
         washout: float = 0.0,
-        interval: float | None = None,
+        interval: Interval = None,
         paths: int | None = None,
         seed: int = 0,
         death_competes: bool = True,
@@ -121,7 +122,9 @@ class Predictor:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one person's risks."""
-        return (len(self.names), len(self.horizons), *(() if self.interval is None else (len(BOUNDS),)))
+        if self.interval_draws is None:
+            return len(self.names), len(self.horizons)
+        return len(self.names), len(self.horizons), len(self.interval_draws if self.interval == "draws" else BOUNDS)
 
     @cached_property
     def future(self) -> Future:
@@ -169,7 +172,7 @@ class Predictor:
             room = _RISKS_AT_ONCE if self.interval_draws is None else CELLS_AT_ONCE // 2 // len(self.interval_draws)
             size = max(min(_PEOPLE_AT_ONCE, room // cells, math.ceil(len(people) / thread_count())), 1)
             runs = (slice(start, min(start + size, len(people))) for start in range(0, len(people), size))
-            for batch in batched(runs, 4 * thread_count()):
+            for batch in batched(runs, (1 if self.interval == "draws" else 4) * thread_count()):
                 # Idle BLAS threads would spin against the paths.
                 with threadpool_limits(1, "blas"):
                     answers = list(mapper(answer, batch))

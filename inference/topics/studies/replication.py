@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.inference.topics.direct.learning import relevel
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import mean_of
 from dxtopics.models.topics.age_and_sex import baseline_hazards
@@ -20,6 +21,7 @@ from dxtopics.models.topics.likelihood import sums
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import Onsets, eligible_diseases, sex_numbers, time_in_bins
+from dxtopics.models.topics.people.conforming import conform
 
 # The prior standard deviation of a base rate's shift, on the logit scale.
 _SHIFT_SCALE = 1.0
@@ -35,6 +37,7 @@ def never_recorded(fit: Fitted, cohort: Cohort, min_expected: float = 5.0) -> pd
     Returns:
         `label` and `expected` cases by code, the most expected first.
     """
+    cohort = conform(cohort, fit.design)
     people, design = landmark.people_of(cohort), fit.design
     entry, exit_ = (design.grid.position(people[name]).clip(0, design.grid.count) for name in ("entry_age", "exit_age"))
     time = time_in_bins(sex_numbers(people), entry, exit_, np.ones(len(people)), (3, design.grid.count))
@@ -60,8 +63,9 @@ def recalibrate[F: Fitted](fit: F, cohort: Cohort) -> F:
     """A copy of the fit whose base rates, one a disease, are refitted to a cohort. Everything else stays as it was.
 
     Each base rate moves under a normal prior of standard deviation 1 on the logit scale, so a rare disease moves
-    little. `idata["aggregates"]["base_shift"]` holds the moves. The copy holds no people, and its age-and-sex
-    baseline is that of the new cohort. Its intervals leave out the uncertainty of the moves.
+    little. `idata["aggregates"]["base_shift"]` holds the moves. Direct effects keep their hazard ratios, and are
+    scaled to average one among the new people. The copy holds no people, and its age-and-sex baseline is that of the
+    new cohort. Its intervals leave out the uncertainty of the moves.
     """
     warn_never_recorded(fit, cohort)
     model = TopicModel.from_design(cohort, fit.design)
@@ -79,7 +83,9 @@ def recalibrate[F: Fitted](fit: F, cohort: Cohort) -> F:
     aggregates["age_and_sex_hazard"] = refitted.where(moves.copy(data=model.crude.exposure > 1e-9), old)
     tree["aggregates"] = aggregates
     tree.attrs["recalibration_digest"] = model.survey.digest
-    return type(fit)(design, tree.drop_nodes("log_likelihood", errors="ignore"))
+    moved = type(fit)(design, tree.drop_nodes("log_likelihood", errors="ignore"))
+    relevel(moved, model)
+    return moved
 
 
 def _base_shift(fit: Fitted, model: TopicModel) -> Floats:

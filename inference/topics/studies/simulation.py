@@ -4,16 +4,17 @@ import numpy as np
 
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.results.fitted import Fitted, checked
+from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.histories import new_people, replicate
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.conforming import conform
 
 MAX_PEOPLE = 20_000_000
 
 
 def simulate(source: Fitted | TopicModel, people: Cohort | int = 1000, *, seed: int = 0) -> Cohort:
-    """Draw a cohort from a fit (its mode, or one posterior draw), or from one draw of a model's prior.
+    """Draw a cohort from a fit's topics (at its mode, or one posterior draw), or from one draw of a model's prior.
 
     Args:
         source: A fit or a model. A model's prior uses fixed scales.
@@ -32,4 +33,4 @@ def simulate(source: Fitted | TopicModel, people: Cohort | int = 1000, *, seed: 
         if not 1 <= people <= MAX_PEOPLE:
             raise DxtopicsError(f"people must be a cohort or a count from 1 to {MAX_PEOPLE:,}, not {people:,}.")
         people = new_people(source.design, int(people), rng)
-    return replicate(checked(people), source.design, Layout(source.design).tables(z), rng)
+    return replicate(conform(people, source.design), source.design, Layout(source.design).tables(z), rng)

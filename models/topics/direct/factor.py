@@ -7,7 +7,7 @@ import xarray as xr
 from scipy.sparse import csr_array
 
 from dxtopics.arrays import Floats, Ints
-from dxtopics.models.topics.direct.terms import NO_PARENT, Cells, Terms
+from dxtopics.models.topics.direct.terms import ENTRY, NO_PARENT, PERSON, Cells, Terms
 from dxtopics.models.topics.people.shard import run_starts
 
 GROUP = "direct_effects"
@@ -18,7 +18,7 @@ _TERM_DIMS = {
     "fade": ("lag",),
     "covariates": ("direct_covariate",),
 }
-_BY_CELL = ("target", "source", "effect", "variance", "covariance")
+_BY_CELL = ("target", "source", "effect", "variance", "covariance", "prior_scale")
 
 
 def runs_of(shared: Ints, other: Ints, count: int) -> Cells:
@@ -45,6 +45,7 @@ class Factor:
     Attributes:
         variance: Of each effect, given the topics.
         covariance: Of a recent effect with the lasting one just before it, and otherwise 0.
+        prior_scale: The standard deviation of the normal prior under which each effect is the mode.
     """
 
     terms: Terms
@@ -53,6 +54,7 @@ class Factor:
     effect: Floats
     variance: Floats
     covariance: Floats
+    prior_scale: Floats
 
     @classmethod
     def of(cls, tree: xr.DataTree) -> "Factor | None":
@@ -65,6 +67,10 @@ class Factor:
     def to_dataset(self) -> xr.Dataset:
         terms = {name: (dims, getattr(self.terms, name)) for name, dims in _TERM_DIMS.items()}
         return xr.Dataset(terms | {name: ("cell", getattr(self, name)) for name in _BY_CELL})
+
+    @property
+    def has_entry(self) -> bool:
+        return bool(((self.source >= ENTRY) & (self.source < PERSON)).any())
 
     @property
     def by_target(self) -> Cells:

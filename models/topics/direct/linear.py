@@ -31,10 +31,10 @@ class Samples(NamedTuple):
     offset: NDArray[np.float32]  # (sample,)
     weight: NDArray[np.float32]  # (sample,)
     is_real: Flags  # (sample,)
+    through_topics: NDArray[np.float32]  # (sample,) as in `Drawn`
     personal: Floats  # (person, feature) sex, then covariates
     code: Ints  # (record,)
     onset: Ints  # (record,)
-    through_topics: Floats  # (disease, covariate) as in `Drawn`
 
 
 @inlined

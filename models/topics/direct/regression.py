@@ -32,7 +32,7 @@ def samples_of(
     lanes, timescales, keys = lanes_for(design.n_topics), terms.entry[: None if with_entry else 0], _keys(shard, seed)
     room, count = 0, int(1.2 * (1 + ratio) * np.count_nonzero(shard.is_event)) + 1000
     while count > room:
-        room, drawn = count, _room(count, len(timescales), (len(design.diseases), shard.covariates.shape[1]))
+        room, drawn = count, _room(count, len(timescales), len(terms.covariates) > 0)
         count = draw_samples(lanes, tables, design.topic_basis, cumulative, ratio, timescales, shard, keys, drawn)
     # Equal histories side by side make loops whose lengths the processor can foresee.
     order = np.argsort(drawn.history[:count], kind="stable")
@@ -51,16 +51,16 @@ def samples_of(
         personal=personal_features(shard, design, terms),
         code=shard.code[is_evidence],
         onset=shard.onset[is_evidence],
-        through_topics=drawn.through_topics,
+        through_topics=drawn.through_topics[order[: len(drawn.through_topics)]],
     )
 
 
-def _room(size: int, n_timescales: int, slopes: tuple[int, int]) -> Drawn:
+def _room(size: int, n_timescales: int, with_covariates: bool) -> Drawn:
     disease, age, history = np.empty((3, size), np.uint16)
-    offset, entry = np.empty(size, np.float32), np.empty((size, n_timescales), np.float32)
-    return Drawn(
-        np.empty(size, np.uint32), disease, age, history, np.empty(size, bool), offset, entry, np.zeros(slopes)
+    offset, entry, moved = (
+        np.empty(shape, np.float32) for shape in (size, (size, n_timescales), size * with_covariates)
     )
+    return Drawn(np.empty(size, np.uint32), disease, age, history, np.empty(size, bool), offset, entry, moved)
 
 
 def _keys(shard: Shard, seed: int) -> NDArray[np.uint64]:
@@ -95,29 +95,40 @@ def score(samples: Samples, terms: Terms, cells: Cells, effects: Floats) -> tupl
     return float(logit.sum()), linear.times_residuals(samples, terms, cells, residuals)
 
 
+def _information(samples: Samples, terms: Terms, cells: Cells, effects: Floats) -> Floats:
+    imagined = 1 / (1 + _odds(samples, terms, cells, effects)[1])
+    return np.asarray(samples.weight * imagined * (1 - imagined))
+
+
+def through_topics(samples: Samples, terms: Terms, cells: Cells, effects: Floats) -> Floats:
+    """(cell,): how much the gradient would gain if the covariates did not act on the topics."""
+    moved = _information(samples, terms, cells, effects) * samples.through_topics
+    return linear.times_residuals(samples, terms, cells, moved)
+
+
 def moments(samples: Samples, terms: Terms, cells: Cells, effects: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """The sources summed with each sample's information as its weight, and then `weighted_squares` of them."""
-    imagined = 1 / (1 + _odds(samples, terms, cells, effects)[1])
-    information = samples.weight * imagined * (1 - imagined)
+    information = _information(samples, terms, cells, effects)
     sums = linear.times_residuals(samples, terms, cells, information)
     return sums, *linear.weighted_squares(samples, terms, cells, information)
 
 
-def _diseases(samples: Samples) -> Ints:
+def diseases_of(samples: Samples) -> Ints:
+    """(sample,)."""
     return np.repeat(np.arange(len(samples.start) - 1), np.diff(samples.start))
 
 
 def expected_cases(samples: Samples, terms: Terms, cells: Cells, effects: Floats) -> Floats:
     """(without or with the factor, disease): the weighted cases that are expected, from the imagined ones."""
-    weight, diseases = samples.weight * ~samples.is_real, _diseases(samples)
+    weight, diseases = samples.weight * ~samples.is_real, diseases_of(samples)
     odds = np.exp(samples.offset), _odds(samples, terms, cells, effects)[1]
     return np.array([np.bincount(diseases, weight * each, len(samples.start) - 1) for each in odds], dtype=float)
 
 
-def census(samples: Samples, terms: Terms, place: Ints) -> tuple[Ints, Ints, Floats, Floats]:
-    """`count_people`, then `through_topics`, and the real samples' weights summed as they are and squared."""
+def census(samples: Samples, terms: Terms, place: Ints) -> tuple[Ints, Ints, Floats]:
+    """`count_people`, and the real samples' weights summed as they are and squared."""
     real = np.flatnonzero(samples.is_real)
     real = real[np.argsort(samples.person[real], kind="stable")]
     sides, links = linear.count_people(samples, terms, real, samples.start.searchsorted(real, "right") - 1, place)
     weight = samples.weight[real].astype(float)
-    return sides, links, samples.through_topics, np.array([weight.sum(), weight @ weight])
+    return sides, links, np.array([weight.sum(), weight @ weight])

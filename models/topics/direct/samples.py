@@ -21,6 +21,7 @@ from dxtopics.models.topics.compiled.lanes import (
     at_most,
     exp,
     expm1,
+    full,
     inlined,
     lean,
     log1p,
@@ -31,7 +32,6 @@ from dxtopics.models.topics.compiled.lanes import (
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.compiled.theta import (
     Weights,
-    baseline_weight,
     covariate_factor,
     recorded_weight,
     topic_weights,
@@ -53,7 +53,7 @@ class Drawn(NamedTuple):
     is_real: Flags
     offset: NDArray[np.float32]
     entry: NDArray[np.float32]  # (sample, timescale)
-    through_topics: Floats  # (disease, covariate) the slope of the log hazard, summed over the real ones
+    through_topics: NDArray[np.float32]  # how far the covariates move the log of the topics' hazard; empty without any
 
 
 class _Source(NamedTuple):
@@ -138,8 +138,7 @@ def _draw_person(
                 break
             d = np.int64(people.disease[event])
             if d < len(eligible):
-                _add_slopes(source, work, people, now, personal, weight, d, drawn.through_topics)
-                count += _record(source, work, people, now, theta, d, -1.0, drawn, count)
+                count += _record(lanes, source, work, people, now, theta, d, -1.0, drawn, count)
         work.row[0] = theta * source.any_disease[t] * (source.ratio * (now.closes - now.opens))
         expected, topic, passed = total(work.row[0]), 0, 0.0
         while ahead < expected:
@@ -149,7 +148,7 @@ def _draw_person(
             position = uniform(key) * source.cumulative[t, topic, -1]
             d = np.int64(rank_at(source.cumulative[t], source.guides[t], topic, position))
             if eligible[d] and work.held_from[d] > t:
-                count += _record(source, work, people, now, theta, d, uniform(mix(key, 1)), drawn, count)
+                count += _record(lanes, source, work, people, now, theta, d, uniform(mix(key, 1)), drawn, count)
         ahead -= expected
     for r in range(begin, end):
         work.held_from[people.disease[r]] = _NEVER
@@ -161,8 +160,14 @@ def _rates(source: _Source, disease: int, age: int, shift: float) -> Vector:
     return log1p(exp(at_most(shared_logit(source.curves, disease, age) + shift, 40.0)))
 
 
+@inlined
+def _hazard(theta: Vector, chances: Vector) -> float:
+    return -math.log1p(-min(max(total(theta * chances), 1e-300), 1 - 1e-16))
+
+
 @lean
 def _record(
+    lanes: Lanes,
     source: _Source,
     work: _Work,
     people: Shard,
@@ -177,8 +182,8 @@ def _record(
     observed = at_risk = now.closes - now.opens
     if d == len(work.shift) - 1:
         at_risk = now.closes - min(max(people.mortal[now.person], now.opens), now.closes)
-    spared = total(theta * expm1(-at_risk * _rates(source, d, now.age, work.shift[d])))
-    hazard = -math.log1p(max(spared, 1e-16 - 1))
+    chances = 0.0 - expm1(-at_risk * _rates(source, d, now.age, work.shift[d]))
+    hazard = _hazard(theta, chances)
     # Time at risk ends at a real diagnosis, on average a little before the middle of its bin.
     if at_risk <= 0 or (work.held_from[d] == now.age + 1 and luck > max(0.5 - hazard / 12, 0.1)):
         return False
@@ -189,17 +194,7 @@ def _record(
         drawn.history[at], drawn.is_real[at], entry = now.history, luck < 0, people.entered[now.person]
         for n, timescale in enumerate(source.timescales):
             drawn.entry[at, n] = since_entry(timescale, now.opens - entry, now.closes - entry)
+        if len(drawn.through_topics):
+            average = recorded_weight(source.weights, full(lanes, 1.0), people, now.person, now.age)
+            drawn.through_topics[at] = math.log(hazard / _hazard(average * (1 / total(average)), chances))
     return True
-
-
-@inlined
-def _add_slopes(
-    source: _Source, work: _Work, people: Shard, now: _Moment, personal: Vector, weight: Vector, d: int, sums: Floats
-) -> None:
-    """How steeply the log of the topic model's hazard rises with each covariate."""
-    if sums.shape[1]:
-        rates = _rates(source, d, now.age, work.shift[d])
-        pull = (rates * (1 / total(weight * rates)) - 1 / total(weight)) * people.weight[now.person]
-        pull *= baseline_weight(source.weights, personal, now.age)
-        for column in range(sums.shape[1]):
-            sums[d, column] += total(pull * source.weights.covariate[column])

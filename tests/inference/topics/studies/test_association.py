@@ -35,7 +35,7 @@ def test_explain_takes_each_diagnosis_away():
     )
     table = sampled.explain(cohort(), "p0", "both", 50, 3, endpoints={"both": ["D2", "D4"]}, washout=2, interval=0.9)
     assert sorted(table.index[:-1]) == ["D3", "D6"]
-    assert ((table["ratio_lower"] < table["ratio"]) & (table["ratio"] < table["ratio_upper"])).all()
+    assert ((table["ratio_lower"] < table["ratio"]) & (table["ratio"] < table["topic_weight_ratio_upper"])).all()
     assert list(fit.explain(cohort(*history), "p0", "D2", 50, 3)["ratio"]) == [1]
     for question, message in (
         (("D5", 50, 3), "not at risk"),
@@ -50,7 +50,7 @@ def test_covariate_effects_are_contrasts_with_intervals(fitted):
     table = fitted.covariate_effects()
     gamma = fitted.layout.values(fitted.draws.centre)["covariate_effect"][0]
     np.testing.assert_allclose(table["effect"], gamma - gamma.mean())
-    np.testing.assert_allclose(table["ratio_upper"], np.exp(table["upper"]))
+    np.testing.assert_allclose(table["topic_weight_ratio_upper"], np.exp(table["upper"]))
     assert ((table["lower"] < table["effect"]) & (table["effect"] < table["upper"])).all()
     assert (table["lower"] > 0).any()
     np.testing.assert_allclose(fitted.covariate_effects(None, reference=1)["effect"], gamma - gamma[1])

@@ -5,17 +5,20 @@ import pandas as pd
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics.direct.tables import check_probability, units_of
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.compiled.tables import Tables
 
 
 def covariate_effects(fit: Fitted, interval: float | None = 0.95, reference: int | None = None) -> pd.DataFrame:
-    """How each covariate shifts the weight of each topic in someone with no history: one row a covariate and topic.
+    """How each covariate shifts the weights of the topics. It is no effect on any risk: for that, see `direct_effects`.
 
-    `effect` is the change in the log of a topic's weight against the mean over topics, or against the topic
-    `reference`, and `ratio` is its exponential. Neither is a hazard ratio. `per` says what the change is for: one
-    standard deviation of a number, or one level of a category against the other or against the average level.
+    There is one row a covariate and topic. `effect` is the change in the log of a topic's weight in someone with no
+    history, against the mean over topics or against the topic `reference`. `topic_weight_ratio` is its exponential.
+    `per` says what the change is for: one standard deviation of a number, or one level of a category against the
+    other or against the average level.
     """
+    check_probability(interval)
     design = fit.design
     if not design.covariates:
         raise DxtopicsError("This model has no covariates. Build it with TopicModel(cohort, covariates=[...]).")
@@ -23,12 +26,11 @@ def covariate_effects(fit: Fitted, interval: float | None = 0.95, reference: int
         raise DxtopicsError(f"reference must be a topic from 0 to {design.n_topics - 1}, not {reference!r}.")
     rows, units, at = [], [], 0
     for column in design.covariates:
-        size = len(column.terms)
+        size, is_many = len(column.terms), len(column.levels) > 2
         # With three levels or more, only differences between levels are identified.
-        contrasts = column.contrasts[:-1] if size > 1 else np.ones((1, 1))
+        contrasts = column.contrasts[:-1] if is_many else np.eye(size)
         rows.append(np.pad(contrasts, ((0, 0), (at, len(design.coords["covariate"]) - at - size))))
-        against = "the average level" if size > 1 else column.levels[0] if column.levels else None
-        units += [f"against {against}" if against else f"standard deviation ({column.sd:.3g})"] * size
+        units += ["against the average level"] * size if is_many else units_of(column)
         at += size
 
     def effects(tables: Tables) -> Floats:
@@ -40,6 +42,6 @@ def covariate_effects(fit: Fitted, interval: float | None = 0.95, reference: int
     )
     values = fit.draws.estimate(effects, interval).reshape(len(index), -1)
     table = pd.DataFrame(values, index, ["effect", "lower", "upper"][: values.shape[1]])
-    for name, column_name in zip(list(table), ("ratio", "ratio_lower", "ratio_upper"), strict=False):
-        table[column_name] = np.exp(table[name])
-    return table.assign(per=np.repeat(units, design.n_topics))
+    for name, bound in zip(list(table), ("", "_lower", "_upper"), strict=False):
+        table[f"topic_weight_ratio{bound}"] = np.exp(table[name])
+    return table.assign(per=np.repeat(units, design.n_topics)).rename_axis(columns="on topics, not on risks")
