@@ -45,7 +45,7 @@ def direct_effects(
     ax.axvline(1, color=style.GREY, lw=0.8)
     ax.set(xscale="log", xlabel=f"hazard ratio, with its {100 * interval:g}% interval")
     low, high = ax.get_xlim()
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(5))
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(7, steps=[1, 2, 2.5, 5]))
     ax.xaxis.set_major_formatter(FormatStrFormatter("%g"))
     ax.xaxis.set_minor_locator(NullLocator())
     style.legend(ax, loc="lower left", bbox_to_anchor=(0, 1))

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 from planted import make_cohort
@@ -15,7 +16,9 @@ from dxtopics.models.topics.parameters import Layout
 
 
 def fit_at(model, z, method="em"):
-    """A fit whose parameters are z (parameter,) or (draw, parameter), with no fitting."""
+    """A fit whose parameters are z (parameter,) or (draw, parameter), with no fitting. It knows its whole grid."""
+    grid = model.design.grid
+    model = model.with_design(replace(model.design, known_ages=(grid.start, grid.end)))
     found = assemble(model, np.atleast_2d(z)[None], method=method, converged=True, groups={})
     return dx.Fit(found.design, found.idata, model)
 

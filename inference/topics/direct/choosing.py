@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dxtopics.arrays import Flags, Floats, Ints
-from dxtopics.cohort import hierarchy
 from dxtopics.errors import DxtopicsWarning
 from dxtopics.models.topics.design import FEWEST_PEOPLE, Design
 from dxtopics.models.topics.direct.factor import members
@@ -28,12 +27,7 @@ def choose_terms(design: Design, crude: Crude) -> Terms:
 
 def _tree(design: Design) -> Ints:
     """(node,): the parent of each code, and of each group that holds more than the node below it."""
-    known = [hierarchy(code, design.coding) for code in design.codes]
-    # A group that the user gave replaces the code's chapter and block.
-    paths = [
-        path if path[:1] == (group,) or not group else (group,)
-        for path, group in zip(known, design.groups, strict=True)
-    ]
+    paths = [tuple(filter(None, path)) for path in zip(design.groups, design.blocks, strict=True)]
     below: dict[tuple[str, ...], list[int]] = {(): list(range(len(paths)))}
     for code, path in enumerate(paths):
         for depth in range(len(path)):

@@ -81,8 +81,9 @@ def check_horizons(horizon: ArrayLike) -> Floats:
 
 
 def on_grid(design: Design, ages: Floats, longest: float | Floats) -> Flags:
-    """(person,): whose years ahead lie within the model's ages."""
-    return (design.grid.position(ages) >= 0) & (design.grid.position(ages + longest) <= design.grid.count)
+    """(person,): whose years ahead lie within the ages that the model knows."""
+    position, (first, last) = design.grid.position, design.known_ages
+    return (position(ages) >= position(first)) & (position(ages + longest) <= position(last))
 
 
 @dataclass(frozen=True)
@@ -109,13 +110,15 @@ class Reach:
         """Warn of those who get no risk, or refuse if that is everyone."""
         if not self.outside:
             return
-        grid = design.grid
+        grid, (first, last) = design.grid, design.known_ages
         wider = math.floor(max(min(self.lowest, grid.start), 0)), math.ceil(min(max(self.highest, grid.end), 150))
         cause = (
-            f"The model covers ages {grid.start:g} to {grid.end:g}, but these risks run from {self.lowest:.4g} to "
+            f"The model covers ages {first:g} to {last:g}, but these risks run from {self.lowest:.4g} to "
             f"{self.highest:.4g}, which is outside it for {self.outside:,} of {self.people:,} people."
         )
         advice = f"Change at_age or horizon, or fit a model with ages={wider}."
+        if not (self.lowest < first == grid.start or self.highest > last == grid.end):
+            advice = "Too few of the training people were followed near those ages. Change at_age or horizon."
         if not self.answered:
             raise DxtopicsError(f"{cause} {advice}")
         warnings.warn(f"{cause} Their risks are NaN at those horizons. {advice}", DxtopicsWarning, stacklevel=4)

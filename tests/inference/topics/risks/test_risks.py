@@ -245,3 +245,10 @@ def test_a_horizon_past_the_grid_is_blank_for_that_person_alone(fit, tmp_path):
     np.testing.assert_array_equal(risks[:2, :, :1], fit.predict(cohort.take([0, 1]), ages[:2], 5, diseases="D2"))
     with pytest.warns(dx.DxtopicsWarning, match="outside it for 2 of 3"):
         fit.write_risks(tmp_path / "risks.csv", cohort, ages, [5, 10], diseases="D2")
+
+
+def test_ages_far_from_the_training_follow_up_get_no_risk(fit):
+    narrow = dx.Fit(replace(fit.design, known_ages=(38, 60)), fit.idata)
+    with pytest.warns(dx.DxtopicsWarning, match="covers ages 38 to 60.*Too few of the training people"):
+        risks = narrow.predict(newcomers([], size=2), [50, 58], 5, diseases="D2")
+    assert risks.isnull().to_numpy().ravel().tolist() == [False, True]

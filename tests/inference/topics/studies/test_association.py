@@ -35,7 +35,7 @@ def test_explain_takes_each_diagnosis_away():
     )
     table = sampled.explain(cohort(), "p0", "both", 50, 3, endpoints={"both": ["D2", "D4"]}, washout=2, interval=0.9)
     assert sorted(table.index[:-1]) == ["D3", "D6"]
-    assert ((table["ratio_lower"] < table["ratio"]) & (table["ratio"] < table["topic_weight_ratio_upper"])).all()
+    assert ((table["ratio_lower"] < table["ratio"]) & (table["ratio"] < table["ratio_upper"])).all()
     assert list(fit.explain(cohort(*history), "p0", "D2", 50, 3)["ratio"]) == [1]
     for question, message in (
         (("D5", 50, 3), "not at risk"),
