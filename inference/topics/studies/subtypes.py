@@ -13,7 +13,7 @@ from dxtopics.cohort.partitions import PartitionedCohort
 from dxtopics.cohort.writing import table_format, write_table
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import PathName
-from dxtopics.inference.topics.results.descriptions import BACKGROUND, FADED, topic_kinds, topic_titles
+from dxtopics.inference.topics.results.descriptions import topic_kinds, topic_titles
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.studies.chances import topic_chances
 from dxtopics.inference.topics.studies.membership import member_weights
@@ -35,8 +35,8 @@ def attribute(fit: Fitted, cohort: Cohort | None = None, *, diseases: Diseases =
     """One row for each first diagnosis, history too: `person`, `code`, `age`, its likeliest `topic`, and `probability`.
 
     `topic_name` follows them. All of a person's other diagnoses are evidence, later ones too, so the result is no input
-    for a prediction. Nobody's covariates enter. A background or faded topic hands its chance on to the disease's own
-    topics. The topic is missing for a code that is not one of the model's diseases.
+    for a prediction. Nobody's covariates enter. A quiet, background or faded topic hands its chance on to the
+    disease's own topics. The topic is missing for a code that is not one of the model's diseases.
 
     Args:
         cohort: Any people, seen in training or not.
@@ -75,7 +75,7 @@ def _runs(fit: Fitted, cohort: Cohort, diseases: Diseases) -> Iterator[tuple[Int
     lookup = pd.Index(design.codes).get_indexer(diagnoses["code"].cat.categories)
     persons, codes = (diagnoses[name].cat.codes.to_numpy() for name in ("person", "code"))
     is_asked = np.full(len(lookup), True) if diseases is None else np.isin(lookup, _positions(fit, diseases))
-    is_vague, weights = np.isin(topic_kinds(fit), [BACKGROUND, FADED]), member_weights(fit).T
+    is_vague, weights = np.not_equal(topic_kinds(fit), ""), member_weights(fit).T
     # A run ends with a person's last diagnosis.
     cuts = np.unique(persons.searchsorted(persons[_DIAGNOSES_AT_ONCE::_DIAGNOSES_AT_ONCE]))
     for start, stop in zip([0, *cuts], [*cuts, len(persons)], strict=True):
@@ -94,7 +94,7 @@ def _runs(fit: Fitted, cohort: Cohort, diseases: Diseases) -> Iterator[tuple[Int
 def _handed_on(chances: Floats, is_vague: Flags, weights: Floats) -> Floats:
     """(diagnosis, topic): the chances, with those of vague topics shared out by each disease's `member_weights`.
 
-    A background topic is no subtype. It stands in for all the others while a person's record says little.
+    A quiet or background topic is no subtype. It stands in for all the others while a person's record says little.
     """
     total = weights.sum(1, keepdims=True)
     moved = chances * is_vague * (total > 0)

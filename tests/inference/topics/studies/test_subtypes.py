@@ -53,7 +53,7 @@ def test_attribution_the_slow_way(seed, first_kind, options, monkeypatch):
     expected = np.mean([slow_chances(fit, z, cohort) for z in draws], axis=0)
     weights = fit.score_weights().to_pandas()
     for chances, code in zip(expected, cohort.diagnoses["code"], strict=True):
-        if first_kind == "background" and code in weights and weights[code].any():
+        if first_kind and code in weights and weights[code].any():
             chances += chances[0] * (weights[code] / weights[code].sum() - [1, 0, 0]).to_numpy()
     pd.testing.assert_frame_equal(table[["person", "code", "age"]], cohort.diagnoses)
     np.testing.assert_allclose(table["probability"], expected.max(1))
