@@ -102,4 +102,4 @@ def relevel(fit: Fitted, model: TopicModel) -> None:
     """Make a fit's factor, if it has one, leave the expected cases of these people as its topics have them."""
     if (factor := Factor.of(fit.idata)) is not None:
         samples = draw_samples(fit, model, factor.terms, factor.has_entry, 0)
-        fit.idata[GROUP]["effect"] = "cell", levelled(factor, samples).effect
+        fit.idata[GROUP]["effect"] = xr.DataArray(levelled(factor, samples).effect, dims="cell")
