@@ -1,6 +1,7 @@
 """The strongest direct effects."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, LogLocator, MaxNLocator, NullLocator
 
@@ -29,8 +30,17 @@ def direct_effects(
         raise DxtopicsError(
             f"The fit has no direct effect of a {kind or 'covariate or diagnosis'} on 10 people or more."
         )
-    table = table.loc[np.maximum(table["lower"], 1 / table["upper"]).nlargest(count).index]
-    table = table.sort_values("hazard_ratio", ascending=False)
+    return draw_effects(surest(table, count), interval, ax)
+
+
+def surest(table: pd.DataFrame, count: int) -> pd.DataFrame:
+    """The rows whose intervals lie farthest from 1, the highest ratio first."""
+    rows = np.maximum(table["lower"], 1 / table["upper"]).nlargest(count).index
+    return table.loc[rows].sort_values("hazard_ratio", ascending=False)
+
+
+def draw_effects(table: pd.DataFrame, interval: float, ax: Axes | None = None) -> Axes:
+    """Some rows of `Fit.direct_effects`."""
     per = (" (" + table["per"].str.replace(r"standard deviation \((.*)\)", r"per \1", regex=True) + ")").where(
         table["kind"] == COVARIATE, ""
     )
