@@ -66,6 +66,7 @@ def fit(
     target_accept: Annotated[float | None, Option(metavar="P", help="Raise it if NUTS diverges.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="The people in a minibatch of ADVI.")] = None,
     start: Annotated[Path | None, Option(metavar="FILE", help="A saved fit to continue from.")] = None,
+    direct_effects: Annotated[bool, Option(help="Fit direct effects after the topics.")] = True,
     seed: Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same fit.")] = 0,
 ) -> None:
     """Fit disease topics to a cohort, print them, and save the fit. Exits with 3 if the fit has not converged."""
@@ -109,8 +110,8 @@ def fit(
     with _kept_if_stopped(out) as progress:
         if method is not Method.em and not start:
             # The sampler would find this mode itself, but could not then hand it back when it is stopped.
-            given["start"] = progress(dx.fit(model, seed=seed))
-        result = progress(dx.fit(model, method.value, seed=seed, **given))
+            given["start"] = progress(dx.fit(model, seed=seed, direct_effects=False))
+        result = progress(dx.fit(model, method.value, seed=seed, direct_effects=direct_effects, **given))
         result.save(out)
     print(result, *result.diagnose().problems, f"Saved {out}", sep="\n\n")
     if not result.converged:

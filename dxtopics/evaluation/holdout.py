@@ -193,8 +193,7 @@ def covered_people(design: Design, people: pd.DataFrame, ages: Floats, longest: 
     if left_out := np.count_nonzero(present & ~covered):
         warn(
             f"{left_out:,} of {np.count_nonzero(present):,} people are left out, because their {longest:g} years ahead "
-            f"lie outside the model's ages, {design.grid.start:g} to {design.grid.end:g}. A model with wider ages= "
-            "would cover them."
+            f"lie outside the ages for which the fit gives risks, {design.known_ages[0]:g} to {design.known_ages[1]:g}."
         )
     return covered
 

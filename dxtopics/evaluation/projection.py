@@ -98,30 +98,24 @@ def project(
 
 
 def _totals(predictor: Predictor, cohort: Cohort, ages: Floats) -> Floats:
-    """(sum, in the year or by its end, outcome, year). The sums are of people at risk, their risks, and the squares."""
+    """(sum, in the year or by its end, outcome, year, any draws): sums of people at risk, risks and squares."""
     # The weights are not rescaled, so that a sample stands for its whole population.
     weight = np.broadcast_to(cohort.people.get("weight", 1.0), len(cohort))
     totals = np.zeros((3, 2, *predictor.shape))
     for rows, found in predictor.chunks(cohort, ages):
         cumulative = np.nan_to_num(found)
-        totals[0] += (cumulative[..., -1:] > 0).sum(0)
-        for kind, risks in enumerate((np.diff(cumulative, prepend=0), cumulative)):
+        totals[0] += (cumulative[:, :, -1:] > 0).sum(0)
+        for kind, risks in enumerate((np.diff(cumulative, axis=2, prepend=0), cumulative)):
             totals[1:, kind] += [np.tensordot(weight[rows], values, 1) for values in (risks, risks**2)]
     return totals
 
 
 def _factors(predictor: Predictor, sample: Cohort, ages: Floats) -> Floats:
     """(draw, in the year or by its end, outcome, year): the expected cases under each draw, over their estimate."""
-    assert predictor.interval_draws is not None
-
-    def total(draws: Floats) -> Floats:
-        alone = replace(predictor, draws=draws, paths=_SAMPLE_PATHS, interval=None, interval_draws=None)
-        return np.asarray(_totals(alone, sample, ages)[1])
-
-    # Every total uses the same random numbers, so the noise of the paths all but cancels from the ratios.
-    by_draw = np.stack([total(z[None]) for z in predictor.interval_draws])
-    centre = total(predictor.draws) if len(predictor.draws) == 1 else by_draw.mean(0)
-    return np.asarray(np.divide(by_draw, centre, out=np.ones_like(by_draw), where=centre > 0))
+    predictor = replace(predictor, paths=_SAMPLE_PATHS)
+    centre = _totals(replace(predictor, interval=None, interval_draws=None), sample, ages)[1]
+    by_draw = np.moveaxis(_totals(replace(predictor, interval="draws"), sample, ages)[1], -1, 0)
+    return np.asarray(np.divide(by_draw, centre, out=np.ones_like(by_draw), where=centre > 0).clip(0))
 
 
 def _bounds(expected: Floats, squares: Floats, factors: Floats, interval: float, rng: np.random.Generator) -> Floats:

@@ -3,6 +3,7 @@
 from dxtopics.plots.accuracy import calibration, decision_curve, discrimination, projection, subgroups
 from dxtopics.plots.checks import predictive_check, topic_choice
 from dxtopics.plots.heat_maps import loadings, loadings_by_group
+from dxtopics.plots.links import direct_effects
 from dxtopics.plots.methods import method_hazards, method_loadings
 from dxtopics.plots.person import timeline
 from dxtopics.plots.studies import stability, subtypes
@@ -12,6 +13,7 @@ __all__ = [
     "calibration",
     "convergence",
     "decision_curve",
+    "direct_effects",
     "discrimination",
     "hazards",
     "loadings",

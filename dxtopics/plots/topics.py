@@ -156,7 +156,9 @@ def topic_panels(
         ax.tick_params(which="both", labelsize=6.5, pad=1.5)
         below = offset_copy(ax.transAxes, figure, -14, -12, "points")
         tight = {"handlelength": 0.9, "handletextpad": 0.4, "labelspacing": 0.25, "borderpad": 0, "borderaxespad": 0}
-        style.legend(ax, False, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below, fontsize=6.5, **tight)
+        place = {"loc": "upper left", "bbox_to_anchor": (0, 0), "bbox_transform": below}
+        # Colour shows where one wrapped label ends and the next begins.
+        style.legend(ax, False, fontsize=6.5, labelcolor="linecolor", **place, **tight)
     bands = "" if interval is None else f", with {100 * interval:g}% bands"
     figure.supxlabel(f"age (years){bands}" + (f"; {sex}" if sex else ""), size=8)
     figure.supylabel(_hazard_unit(fit), size=8)

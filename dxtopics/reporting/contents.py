@@ -11,6 +11,7 @@ from dxtopics.evaluation.holdout import evaluate, was_trained_on
 from dxtopics.evaluation.result import MODEL
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.models.topics.design import DEATH
+from dxtopics.models.topics.direct.factor import GROUP as DIRECT_EFFECTS
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.landmark import AtAge
 from dxtopics.reporting import methods
@@ -91,6 +92,7 @@ def gather(
             "Cohort": [*people, *topics.outcomes()],
             "Topics": [*topics.topics(), *topics.covariates(cohort)],
             "Curves": list(topics.curves()),
+            **({"Direct effects": list(topics.direct_effects(cohort))} if DIRECT_EFFECTS in fit.idata else {}),
             "Diagnostics": list(topics.diagnostics()),
             "Evaluation": scores,
             "Methods": [Text(described)],

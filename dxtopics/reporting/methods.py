@@ -6,6 +6,7 @@ from numbers import Real
 from dxtopics.cohort import Cohort
 from dxtopics.evaluation.result import BASELINE, MODEL, Evaluation
 from dxtopics.inference.topics.fit import Fit
+from dxtopics.models.topics.direct.factor import Factor
 from dxtopics.models.topics.people.landmark import AtAge
 
 
@@ -98,6 +99,13 @@ def _inference(fit: Fit) -> Iterator[str]:
     else:
         yield f"We drew from the posterior in PyMC, in {_several(chains, 'chain')} of {_several(draws, 'draw')}."
     yield "The fit converged." if fit.converged else "The fit did not converge."
+    if (factor := Factor.of(fit.idata)) is not None:
+        sources = ["earlier diagnoses", *["covariates"] * bool(fit.design.covariates)]
+        sources += ["time since entry"] * factor.has_entry
+        yield (
+            f"We multiplied each hazard by a log-linear factor for {_listed(sources)}, fitted after the topics with "
+            "adaptive shrinkage."
+        )
     if "recalibration_digest" in attrs:
         yield "We then refitted each disease's base rate in another cohort."
 

@@ -13,16 +13,23 @@ from dxtopics.cohort import Cohort, CohortReport
 from dxtopics.errors import DxtopicsError
 from dxtopics.evaluation.holdout import was_trained_on
 from dxtopics.evaluation.subgroups import levels_of
+from dxtopics.inference.topics.direct.tables import COVARIATE, DIAGNOSIS
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.models.topics.design import FEWEST_PEOPLE, MISSING, Column
 from dxtopics.models.topics.people.landmark import disease_positions
 from dxtopics.plots import naming
 from dxtopics.plots.heat_maps import most_telling
+from dxtopics.plots.links import draw_effects, surest
 from dxtopics.plots.topics import PANEL_CURVES, hazard_curves
 from dxtopics.reporting.disclosure import HIDDEN, Disclosure
-from dxtopics.reporting.parts import Part, Picture, Table, Text
+from dxtopics.reporting.parts import Columns, Part, Picture, Table, Text
 
 _LEADING, _PANELS_A_PAGE, _BANDS = 5, 20, 0.9
+_MOST_EFFECTS, _LEVEL = 20, 0.95
+_DIRECT_EFFECTS = {
+    COVARIATE: "covariates, adjusted for age, sex, strata, the other covariates and history.",
+    DIAGNOSIS: "earlier diagnoses, beyond what the topics explain. They are shrunk toward 1, and are not causes.",
+}
 _BOUNDS = ("", "_lower", "_upper")
 
 
@@ -112,24 +119,54 @@ class TopicParts:
     def covariates(self, cohort: Cohort | None) -> Iterator[Part]:
         if not self.design.covariates:
             return
-        rows = self.fit.covariate_effects(0.95 if self.has_intervals else None).reset_index()
-        terms = [term for column in self.design.covariates for term in self._safe_terms(column, cohort)]
-        safe = rows[rows["covariate"].isin(terms)].assign(topic=lambda own: self.titles[own["topic"]])
+        rows = self.fit.covariate_effects(_LEVEL if self.has_intervals else None).reset_index()
+        safe = rows[rows["covariate"].isin(self._safe_covariates(cohort))].assign(
+            topic=lambda own: self.titles[own["topic"]]
+        )
         if len(safe):
             caption = (
                 "The factor by which a covariate multiplies a topic's weight, against the mean over topics, in someone "
                 "with no history. It is not a hazard ratio."
             )
             columns = {"covariate": "covariate", "per": "per", "topic": "topic"}
-            safe = safe.filter([*columns, *(f"ratio{bound}" for bound in _BOUNDS)])
+            safe = safe.filter([*columns, *(f"topic_weight_ratio{bound}" for bound in _BOUNDS)])
             yield Table(
                 "covariates",
                 caption,
                 safe,
-                {**columns, "ratio": ("factor" + " (95% interval)" * self.has_intervals, ".2f")},
+                {**columns, "topic_weight_ratio": ("factor" + f" ({_LEVEL:.0%} interval)" * self.has_intervals, ".2f")},
             )
         if len(safe) < len(rows):
             yield Text("Levels of covariates are left out where few people have them, or their number is not known.")
+
+    def direct_effects(self, cohort: Cohort | None) -> Iterator[Part]:
+        """No count is shown, because that of a pair could be subtracted from its disease's."""
+        rows = self.fit.direct_effects(_LEVEL).reset_index()
+        total = rows["disease"].map(dict(zip(self.design.diseases, self.cases, strict=True)))
+        is_pair = (rows["kind"] == DIAGNOSIS) & rows["exposure"].isin([*self.shown, *self.design.history_only])
+        is_pair &= ~self.rules.is_small(rows["cases"]) & ~self.rules.is_small(total - rows["cases"])
+        is_covariate = (rows["kind"] == COVARIATE) & rows["exposure"].isin(self._safe_covariates(cohort))
+        rows = rows[(is_pair | is_covariate) & rows["disease"].isin(self.shown)].drop(columns="cases")
+        if rows.empty:
+            yield Text("No direct effect rests on enough people to be shown.")
+            return
+        renamed = {"lower": "hazard_ratio_lower", "upper": "hazard_ratio_upper"}
+        columns: Columns = {
+            "exposure_label": "exposure",
+            "per": "per",
+            "disease_label": "disease",
+            "hazard_ratio": (f"hazard ratio ({_LEVEL:.0%} interval)", ".2f"),
+        }
+        for kind, meaning in _DIRECT_EFFECTS.items():
+            if len(own := surest(rows[rows["kind"] == kind], _MOST_EFFECTS)):
+                caption = f"The hazard ratios of {meaning} Those whose intervals lie farthest from 1 are shown."
+                yield Picture(f"{kind}-effects", caption, partial(draw_effects, own, _LEVEL))
+                shown = {name: look for name, look in columns.items() if name != "per" or kind == COVARIATE}
+                yield Table(f"{kind}-effects", "The numbers of that figure.", own.rename(columns=renamed), shown)
+        yield Table("direct-effects", "Every hazard ratio that rests on enough people.", rows.rename(columns=renamed))
+
+    def _safe_covariates(self, cohort: Cohort | None) -> list[str]:
+        return [term for column in self.design.covariates for term in self._safe_terms(column, cohort)]
 
     def _safe_terms(self, column: Column, cohort: Cohort | None) -> list[str]:
         """The column's terms, less those that name a small level, or rest on the few who differ in a number."""
@@ -170,10 +207,9 @@ class TopicParts:
         leaders = naming.leading(fit, PANEL_CURVES, self.shown)
         if not (pairs := [(d, k) for k, codes in enumerate(leaders) for d in disease_positions(self.design, codes)]):
             return
-        caption = (
-            "First diagnoses per 1,000 at risk in one age bin while a topic is active, for its leading diseases, "
-            f"midway between the sexes{f', with {_BANDS:.0%} credible intervals' * self.has_intervals}."
-        )
+        caption = "First diagnoses per 1,000 at risk in one age bin while a topic is active, for its leading diseases"
+        caption += ", midway between the sexes" * self.design.has_sex
+        caption += f", with {_BANDS:.0%} credible intervals" * self.has_intervals + "."
         bands = _BANDS if self.has_intervals else None
         panels = partial(plots.topic_panels, fit, diseases=self.shown, interval=bands, min_people=self.fewest)
         for page, topics in enumerate(batched(range(self.design.n_topics), _PANELS_A_PAGE), 1):

@@ -1,12 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import dxtopics as dx
 from dxtopics.cohort import Cohort
 from dxtopics.evaluation import projection
-from dxtopics.inference.topics.risks.prediction import Predictor
 
 OUTCOMES = {"diseases": ["D0001", "death"], "endpoints": {"either": ["D0001", "D0002"]}}
 
@@ -33,13 +30,9 @@ def test_projected_cases_are_the_weighted_sums_of_risks(fitted, halves, monkeypa
 def test_the_interval_is_that_of_every_persons_future_under_every_draw(fitted, halves):
     test, rng = halves[1], np.random.default_rng(0)
     table = dx.project(fitted, test, 60, 5, **OUTCOMES, interval=0.9).query("year == 5")
-    predictor, counts = Predictor.of(fitted, 5, **OUTCOMES, paths=8), []
-    for z in fitted.draws.for_intervals()[:100]:
-        risks = np.concatenate(
-            [found[..., 0] for _, found in replace(predictor, draws=z[None], seed=len(counts)).chunks(test, 60)]
-        )
-        counts.append((rng.random((20, *risks.shape)) < risks).sum(1))
-    bounds = np.quantile(np.concatenate(counts), [0.05, 0.95], axis=0).T
+    risks = fitted.predict(test, 60, 5, **OUTCOMES, interval="draws", paths=64).to_numpy()[:, :, 0]
+    counts = np.hstack([(rng.random(risks.shape) < risks).sum(0) for _ in range(10)])
+    bounds = np.quantile(counts, [0.05, 0.95], axis=1).T
     assert (np.abs(table[["cumulative_lower", "cumulative_upper"]].to_numpy() - bounds) <= 0.12 * np.diff(bounds)).all()
 
 

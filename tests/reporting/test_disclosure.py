@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from prediction_oracle import planted_tables
+from prediction_oracle import fit_at, planted_tables
 
 import dxtopics as dx
 from dxtopics.inference.topics.results import descriptions
@@ -87,7 +87,7 @@ def test_a_fit_that_was_saved_without_intervals_is_exported_without_them(study, 
     fit = study[0]
     dx.export(dx.Fit(fit.design, fit.idata.drop_nodes("laplace")), tmp_path)
     assert list(pd.read_csv(tmp_path / "hazards.csv"))[-1] == "hazard"
-    assert list(pd.read_csv(tmp_path / "covariates.csv"))[-1] == "ratio"
+    assert list(pd.read_csv(tmp_path / "covariates.csv"))[-1] == "topic_weight_ratio"
 
 
 def test_kinds_names_and_checks_that_were_not_run_are_called_so(study, monkeypatch):
@@ -132,6 +132,16 @@ def test_subgroups_and_thresholds_give_no_small_count_by_subtraction(study):
     for _, rows in shown.groupby("disease"):
         for column in ("cases", "non_cases"):
             assert not any(small(one - other) for one, other in itertools.combinations([0, *rows[column]], 2))
+
+
+def test_direct_effects_are_the_fits_own_and_rest_on_enough_people(study):
+    fit, *_, folder = study
+    whole = fit.direct_effects()
+    shown = pd.read_csv(folder / "direct-effects.csv", index_col=["exposure", "disease"])
+    assert set(shown["kind"]) == {"covariate", "diagnosis"} and "cases" not in shown
+    np.testing.assert_allclose(shown["hazard_ratio"], whole.loc[shown.index, "hazard_ratio"], rtol=5e-3)
+    strict = [*TopicParts(fit, None, Disclosure(100)).direct_effects(None)][-1].rows
+    assert whole["cases"].min() <= 100 < whole.loc[pd.MultiIndex.from_frame(strict.iloc[:, :2]), "cases"].min()
 
 
 def test_a_subgroup_with_few_cases_takes_another_with_it():
@@ -181,7 +191,7 @@ def test_no_count_in_table_one_is_small_or_leaves_a_small_rest(study, cells):
     assert not any(small(count) and site in named for site, count in kinds["site"].value_counts().items())
 
 
-def test_the_methods_are_the_fits_own(study, nuts):
+def test_the_methods_are_the_fits_own(study):
     text = (study[-1] / "README.txt").read_text("utf-8").partition("METHODS")[2]
     for words in (
         "6 diseases, and death,",
@@ -191,5 +201,8 @@ def test_the_methods_are_the_fits_own(study, nuts):
         "1 start (seed 7)",
     ):
         assert words in text
+    assert "log-linear factor" in text
     assert "over 15 years from age 55" in text and "left 1 recorded code out" in text
-    assert "2 chains of 400 draws after 100 tuning steps" in methods.of_fit(nuts)
+    sampled = fit_at(study[0].model, np.zeros((4, study[0].layout.size)), "nuts")
+    sampled.idata.attrs["tune"] = 100
+    assert "1 chain of 4 draws after 100 tuning steps" in methods.of_fit(sampled)

@@ -76,6 +76,7 @@ def test_a_browser_shows_every_picture_and_markup_as_text(study):
             "Cohort",
             "Topics",
             "Curves",
+            "Direct effects",
             "Diagnostics",
             "Evaluation",
             "Methods",
