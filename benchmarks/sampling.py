@@ -2,6 +2,8 @@
 """NUTS, ADVI and the priors, measured.
 
 nuts     default NUTS on NAFLD with 3 topics: time, divergences, R-hat and effective size
+planted  default NUTS on a planted cohort, and the widths of EM's and ADVI's intervals beside its own
+laplace  time and peak memory of EM's intervals on a large planted cohort
 dense    effective draws a second, against plain pm.sample on the same model in dense PyTensor (it takes hours)
 methods  EM, ADVI and NUTS on held-out NAFLD people
 advi     time and peak memory of ADVI on a large planted cohort
@@ -14,6 +16,7 @@ import resource
 import warnings
 
 import numpy as np
+from calibration import bounds_of, some_people
 from cohorts import make_cohort
 from dense_pymc import dense_model
 from measuring import timed, timed_with_processor
@@ -48,6 +51,50 @@ def run_nuts(args):
     fit, wall, processor = timed_with_processor(lambda: dx.fit(model, "nuts", seed=args.seed))
     steps = float(fit.idata["sample_stats"]["n_steps"].mean())
     print(f"{wall:.0f} s ({processor:.0f} s of processor time), {steps:.0f} steps a draw", fit.diagnose(), sep="\n")
+
+
+def run_planted(args):
+    model = dx.TopicModel(
+        planted(args.people or 12_000, args.diseases or 100, args.clusters or args.topics or 7, args.seed),
+        args.topics or 7,
+        covariates=["score1", "score2"] * args.covariates,
+        bin_width=args.bin_width,
+    )
+    options = {"seed": args.seed, "direct_effects": False}
+    mode = dx.fit(model, **options)
+    nuts, wall, processor = timed_with_processor(
+        lambda: dx.fit(model, "nuts", start=mode, max_draws=args.max_draws, **options)
+    )
+    steps = nuts.idata["sample_stats"]["n_steps"]
+    print(f"{model}, {mode.layout.size:,} parameters")
+    print(f"{wall:.0f} s ({processor:.0f} s of processor time), {steps.shape} draws of {float(steps.mean()):.0f} steps")
+    print(nuts.diagnose(), mode.diagnose().to_frame().loc["approximation", "message"], sep="\n", flush=True)
+    if args.save:
+        nuts.save(args.save)
+
+    def widths(fit):
+        return {name: each[..., 2] - each[..., 1] for name, each in bounds_of(fit, some_people(model)).items()}
+
+    exact = widths(nuts)
+    print("Widths over those of NUTS: 5%, median and 95% of each family")
+    for fit in (mode, dx.fit(model, "advi", start=mode, **options)):
+        for name, width in widths(fit).items():
+            if width.size:
+                print(f"{fit.method:5} {name:22}", np.nanquantile(width / exact[name], [0.05, 0.5, 0.95]).round(2))
+
+
+def run_laplace(args):
+    topics = args.topics or 21
+    model = dx.TopicModel(planted(args.people or 400_000, args.diseases or 348, topics - 1, args.seed), topics)
+    fit, wall, processor = timed_with_processor(lambda: dx.fit(model, seed=args.seed, direct_effects=False))
+    print(f"{model}\nEM: {wall:.0f} s ({processor:.0f} s of processor time), {peak_memory():.2f} GB", flush=True)
+    _, wall, processor = timed_with_processor(lambda: fit.loadings(0.9))
+    print(f"Intervals: {wall:.0f} s ({processor:.0f} s of processor time), {peak_memory():.2f} GB")
+    print(fit.idata["laplace"].attrs, f"{fit.idata['laplace'].nbytes / 1e6:.0f} MB to save")
+
+
+def peak_memory():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def run_dense(args):
@@ -85,14 +132,14 @@ def run_methods(args):
 
 
 def run_advi(args):
-    people = args.people or 100_000
-    cohort = planted(people + 5000, args.diseases, args.topics - 1, args.seed)
+    people, topics = args.people or 100_000, args.topics or 21
+    cohort = planted(people + 5000, args.diseases or 348, topics - 1, args.seed)
     model, test = (
-        dx.TopicModel(cohort.take(np.arange(people)), args.topics),
+        dx.TopicModel(cohort.take(np.arange(people)), topics),
         cohort.take(np.arange(people, len(cohort))),
     )
     fit, wall, processor = timed_with_processor(lambda: dx.fit(model, "advi", seed=args.seed))
-    attrs, peak = fit.idata.attrs, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    attrs, peak = fit.idata.attrs, peak_memory()
     print(model)
     print(f"{wall:.0f} s ({processor:.0f} s of processor time), {peak:.2f} GB, converged: {fit.converged}")
     print(f"{attrs['iterations']:,} steps on {attrs['batch_size']:,} people each")
@@ -128,11 +175,17 @@ def run_priors(args):
 
 if __name__ == "__main__":
     studies = {"nuts": run_nuts, "dense": run_dense, "methods": run_methods, "advi": run_advi, "priors": run_priors}
+    studies |= {"planted": run_planted, "laplace": run_laplace}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", choices=studies)
-    parser.add_argument("--people", type=int, help="dense, methods: all; advi: 100,000; priors: 10,000")
-    parser.add_argument("--diseases", type=int, default=348, help="advi")
-    parser.add_argument("--topics", type=int, default=21, help="advi")
+    parser.add_argument("--people", type=int, help="dense, methods: all; otherwise each study has its own default")
+    parser.add_argument("--diseases", type=int, help="advi, laplace: 348; planted: 100")
+    parser.add_argument("--topics", type=int, help="advi, laplace: 21; planted: 7")
+    parser.add_argument("--clusters", type=int, help="planted: as many as topics")
+    parser.add_argument("--covariates", action="store_true", help="planted")
+    parser.add_argument("--bin-width", type=float, default=1, help="planted")
+    parser.add_argument("--max-draws", type=int, help="planted")
+    parser.add_argument("--save", help="planted: where to save the NUTS fit")
     parser.add_argument("--draws", type=int, default=1000, help="dense")
     parser.add_argument("--chains", type=int, default=2, help="dense")
     parser.add_argument("--seed", type=int, default=0)

@@ -13,6 +13,7 @@ from dxtopics.inference.topics.checks.findings import Finding, finding
 from dxtopics.inference.topics.results.fitted import Fitted
 
 HIGHEST_R_HAT, LOWEST_ESS = 1.01, 400
+_HIGHEST_MISFIT, _HIGHEST_MISSED_WIDTH = 1.0, 1.25
 _IDENTIFIED = ("loadings", "population_activation", "hazard", "covariate_effect")
 # Chains are lengthened by this much more than seems needed, since another stretch must tune again.
 _MARGIN = 1.3
@@ -20,7 +21,11 @@ _MARGIN = 1.3
 
 def method_findings(fit: Fitted) -> Iterator[Finding]:
     """The checks that belong to the fit's method."""
-    return _optimiser(fit) if fit.method in ("em", "advi") else sampling_findings(fit)
+    if fit.method in ("em", "advi"):
+        yield from _optimiser(fit)
+        yield _approximation(fit)
+    else:
+        yield from sampling_findings(fit)
 
 
 class Mixing(NamedTuple):
@@ -71,6 +76,28 @@ def _optimiser(fit: Fitted) -> Iterator[Finding]:
     if fit.method == "advi":
         advice = "Raise max_iterations or batch_size, or use method='nuts'."
     yield finding("convergence", fit.converged, message, advice)
+
+
+def _approximation(fit: Fitted) -> Finding:
+    """Whether a normal can stand in for this posterior. For EM, this works out the intervals."""
+    try:
+        fit.draws.prepare()
+    # Such as a model that is too large, or a cluster that has closed. The other checks must not be lost.
+    except Exception as error:
+        return Finding("approximation", None, f"There are no intervals. {error}")
+    group = "laplace" if fit.method == "em" else "advi"
+    checks = fit.idata[group].attrs if group in fit.idata else {}
+    if "misfit" not in checks:
+        return Finding("approximation", None, "This fit holds no check of its intervals.")
+    is_normal, is_whole = checks["misfit"] <= _HIGHEST_MISFIT, checks["missed_width"] <= _HIGHEST_MISSED_WIDTH
+    return finding(
+        "approximation",
+        is_normal and is_whole,
+        f"The posterior departs from a normal by {checks['misfit']:.2f}, and up to {_HIGHEST_MISFIT:g} is harmless."
+        + ("" if is_whole else f" Some intervals should be {checks['missed_width']:.1f} times as wide."),
+        "Intervals for one topic's hazards, loadings and activation may be too narrow or off centre. The usual cause "
+        "is a topic that the data barely support: use fewer topics, or method='nuts'.",
+    )
 
 
 def sampling_findings(fit: Fitted, mixing: Mixing | None = None) -> Iterator[Finding]:

@@ -8,8 +8,8 @@ from dxtopics.arrays import Floats
 from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.laplace.blocks import BlockRoot, block_root
-from dxtopics.inference.topics.laplace.gaussians import Gradient, Root, mean_shift
-from dxtopics.inference.topics.laplace.lowrank import CorrectedRoot, corrected, missed_width
+from dxtopics.inference.topics.laplace.gaussians import CorrectedRoot, Gradient, mean_shift, misfit
+from dxtopics.inference.topics.laplace.lowrank import corrected, missed_width
 from dxtopics.inference.topics.laplace.sandwich import design_effects, is_weighted
 from dxtopics.inference.topics.laplace.subsets import one_in
 from dxtopics.models.topics.model import TopicModel
@@ -32,14 +32,14 @@ class Normal(NamedTuple):
 
     Attributes:
         blocks: The root before it was corrected.
-        missed_width: How many times wider the Hessian would make it, where the blocks are least to be trusted.
+        checks: Its `missed_width` and `misfit`, which `diagnose` judges.
         design_effects: For weighted people, how many times the variance of each white coordinate should be taken.
     """
 
     centre: Floats
-    root: Root
+    root: CorrectedRoot
     blocks: BlockRoot
-    missed_width: float
+    checks: dict[str, float]
     design_effects: Floats | None
 
 
@@ -58,9 +58,14 @@ def approximate(model: TopicModel, mode: Floats, seed: int) -> Normal:
     if some is not shards:
         blocks = block_root(shards, layout, mode)
         root = CorrectedRoot(blocks, root.directions, root.stretch)
-    centre = mode + mean_shift(lambda z: e_step(shards, layout, z, False).gradient, mode, root, rng, SHIFT_STEPS)
+
+    def of_everyone(z: Floats) -> Floats:
+        return e_step(shards, layout, z, with_counts=False).gradient
+
+    centre = mode + mean_shift(of_everyone, mode, root, rng, SHIFT_STEPS)
+    checks = {"missed_width": missed, "misfit": misfit(of_everyone, centre, root, rng)}
     effects = design_effects(shards, layout, mode, root, seed) if is_weighted(shards) else None
-    return Normal(centre, root, blocks, missed, effects)
+    return Normal(centre, root, blocks, checks, effects)
 
 
 def lanczos_steps(layout: Layout) -> int:

@@ -17,7 +17,8 @@ type Gradient = Callable[[Floats], Floats]
 
 # `mean_shift` moves at most this many standard deviations at once, and takes the share gain / (step + delay) of a move.
 _LONGEST_SHIFT, _SHIFT_GAIN, _SHIFT_DELAY = 2.0, 1.5, 3
-_MISFIT_DRAWS = 9
+# `misfit` takes a direction that was stretched by more than this factor for a ridge.
+_RIDGE, _WORST_RIDGES, _MISFIT_DRAWS = 1.5, 6, 15
 
 
 class Root(Protocol):
@@ -28,6 +29,24 @@ class Root(Protocol):
 
     def pull_back(self, gradient: Floats) -> Floats:
         """Rᵀ · gradient."""
+
+
+class CorrectedRoot:
+    """A root, stretched along some orthonormal `directions` (direction, parameter) of its white coordinates."""
+
+    def __init__(self, base: Root, directions: Floats | Singles, stretch: Floats) -> None:
+        # Single precision halves the time of each product; a root needs no more.
+        self.base, self.directions, self.stretch = base, np.asarray(directions, np.float32), stretch
+
+    def _stretched(self, white: Floats) -> Floats:
+        along = (white.T.astype(np.float32) @ self.directions.T) * (self.stretch - 1).astype(np.float32)
+        return np.asarray(white + (along @ self.directions).T)
+
+    def colour(self, white: Floats) -> Floats:
+        return self.base.colour(self._stretched(white))
+
+    def pull_back(self, gradient: Floats) -> Floats:
+        return self._stretched(self.base.pull_back(gradient))
 
 
 def mean_shift(gradient: Gradient, mode: Floats, root: Root, rng: np.random.Generator, steps: int) -> Floats:
@@ -45,14 +64,16 @@ def mean_shift(gradient: Gradient, mode: Floats, root: Root, rng: np.random.Gene
     return shift
 
 
-def misfit(gradient: Gradient, centre: Floats, root: Root, rng: np.random.Generator) -> float:
-    """How far the true gradient at a normal's draws is from the normal's own, as a share of the latter's length.
+def misfit(gradient: Gradient, centre: Floats, root: CorrectedRoot, rng: np.random.Generator) -> float:
+    """How far the true gradient at a normal's draws is from the normal's own, as a multiple of the latter's size.
 
-    It is 0 if the posterior is that normal. Unlike importance weights, it does not grow with the number of parameters.
+    It is 0 if the posterior is that normal. It is taken in the few worst of the directions that were widened, since
+    ridges bend, and a mean over thousands of parameters would hide them.
     """
-    white = rng.standard_normal((_MISFIT_DRAWS, len(centre)))
-    errors = [np.square(root.pull_back(gradient(centre + root.colour(each))) + each).mean() for each in white]
-    return float(np.sqrt(np.median(errors)))
+    ridges, white = root.directions[root.stretch > _RIDGE], rng.standard_normal((_MISFIT_DRAWS, len(centre)))
+    errors = [ridges @ (root.pull_back(gradient(centre + root.colour(each))) + each) for each in white]
+    worst = np.sort(np.median(np.square(errors), axis=0))[-_WORST_RIDGES:]
+    return float(np.sqrt(worst.sum() / _WORST_RIDGES))
 
 
 def inverse_root(information: Floats, precision: Floats) -> Floats:

@@ -9,9 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.laplace.approximation import approximate
-from dxtopics.inference.topics.laplace.gaussians import misfit
 from dxtopics.inference.topics.laplace.mirrored import Mirrored, draw_offsets
 from dxtopics.inference.topics.laplace.subsets import enough_cases
 from dxtopics.inference.topics.laplace.version_1 import upgraded
@@ -27,15 +25,12 @@ _CASES_A_DISEASE = 60
 def laplace_group(fit: Fitted) -> xr.Dataset:
     """What a fit keeps for its intervals. Its attributes say how well the normal matches the posterior."""
     assert fit.model is not None
-    shards, layout, seed = fit.model.shards, fit.layout, int(fit.idata.attrs["seed"])
+    layout, seed = fit.layout, int(fit.idata.attrs["seed"])
     with threadpool_limits(1, "blas"):
         normal, rng = approximate(fit.model, fit.draws.centre, seed), np.random.default_rng(seed)
         spread = 1.0 if normal.design_effects is None else np.sqrt(normal.design_effects)
         pairs = Mirrored(normal.centre, draw_offsets(normal.root, layout.size, rng, spread))
-        return pairs.to_group(layout, loadings_at(fit, pairs.draws(), seed)).assign_attrs(
-            missed_width=normal.missed_width,
-            misfit=misfit(lambda z: e_step(shards, layout, z, False).gradient, normal.centre, normal.root, rng),
-        )
+        return pairs.to_group(layout, loadings_at(fit, pairs.draws(), seed)).assign_attrs(normal.checks)
 
 
 def loadings_at(fit: Fitted, draws: Floats, seed: int) -> Floats:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from dxtopics.arrays import Floats
-from dxtopics.inference.topics.laplace.gaussians import Gradient, Root, Singles
+from dxtopics.inference.topics.laplace.gaussians import CorrectedRoot, Gradient, Root, Singles
 
 # The step of a difference of gradients, in standard deviations.
 _NUDGE = 1e-4
@@ -13,24 +13,6 @@ _CLOSE = 1.3
 _CHECKING_STEPS = 20
 # A remainder this short is rounding, and the search goes on from a random direction.
 _NOTHING_NEW = 1e-5
-
-
-class CorrectedRoot:
-    """A root, stretched along some orthonormal `directions` (direction, parameter) of its white coordinates."""
-
-    def __init__(self, base: Root, directions: Floats | Singles, stretch: Floats) -> None:
-        # Single precision halves the time of each product; a root needs no more.
-        self.base, self.directions, self.stretch = base, np.asarray(directions, np.float32), stretch
-
-    def _stretched(self, white: Floats) -> Floats:
-        along = (white.T.astype(np.float32) @ self.directions.T) * (self.stretch - 1).astype(np.float32)
-        return np.asarray(white + (along @ self.directions).T)
-
-    def colour(self, white: Floats) -> Floats:
-        return self.base.colour(self._stretched(white))
-
-    def pull_back(self, gradient: Floats) -> Floats:
-        return self._stretched(self.base.pull_back(gradient))
 
 
 def corrected(

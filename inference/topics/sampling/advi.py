@@ -61,6 +61,7 @@ def fit_advi(
         target, seed=seed, draws=draws, tolerance=tolerance, max_iterations=max_iterations, progress=progress
     )
     fit.idata.attrs["batch_size"] = people // n_batches
+    fit.idata["advi"].attrs |= posterior.normal.checks
     return fit
 
 

@@ -28,9 +28,12 @@ _POLLING_SECONDS = 0.2
 
 
 class Settings(NamedTuple):
+    """Options of `nutpie.sample`."""
+
     draws: int
     tune: int
     target_accept: float
+    mindepth: int = 0
 
 
 def run_chains(

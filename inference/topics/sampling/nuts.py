@@ -8,7 +8,7 @@ import xarray as xr
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
-from dxtopics.inference.topics.checks.convergence import Mixing, with_verdict
+from dxtopics.inference.topics.checks.convergence import LOWEST_ESS, Mixing, with_verdict
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_counts
@@ -19,6 +19,9 @@ from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts, thread_count
 
 _CHAINS, _FIRST_DRAWS, _MAX_DRAWS = 4, 800, 12_800
+_CAREFUL_ACCEPT = 0.97
+# Chains creep if their least effective size is below this share of their draws.
+_CREEPING, _DEEPEST = 0.05, 9
 
 
 def fit_nuts(
@@ -102,9 +105,25 @@ def run_nuts(
             fit = target.result(np.apply_along_axis(target.position, -1, kept["white"].to_numpy()), groups, attrs)
             mixing = Mixing.of(fit)
             more = min(mixing.draws_wanted(), budget - so_far)
-            if more < 4:
+            retuned = _retuned(settings, statistics, mixing) if budget - so_far >= settings.draws else settings
+            if retuned != settings:
+                # What was drawn so far becomes warm-up.
+                settings, stretches, budget = retuned, [], budget - so_far
+            elif more >= 4:
+                settings = settings._replace(draws=more)
+            else:
                 return with_verdict(fit, mixing)
-            settings = settings._replace(draws=more)
+
+
+def _retuned(settings: Settings, statistics: xr.Dataset, mixing: Mixing) -> Settings:
+    """Smaller steps after a divergence, and longer paths for chains that creep. Each is tried once."""
+    if statistics["diverging"].any():
+        settings = settings._replace(target_accept=max(settings.target_accept, _CAREFUL_ACCEPT))
+    # A path turns back when most coordinates have, which is too soon for the few along a ridge. Four times the steps
+    # go four times as far there, which would otherwise take sixteen times the draws.
+    if mixing.ess < min(_CREEPING * statistics["diverging"].size, LOWEST_ESS) and not settings.mindepth:
+        settings = settings._replace(mindepth=min(round(float(statistics["tree_depth"].mean())) + 2, _DEEPEST))
+    return settings
 
 
 def _check_options(

@@ -40,7 +40,8 @@ def test_the_block_root_covers_every_parameter_and_knows_its_transpose(n_topics)
     assert root.colour(np.eye(size)) == pytest.approx(forward, abs=1e-6)
     spreads = np.linalg.svd(np.sqrt(fit.layout.prior_precision(fit.draws.centre))[:, None] * forward, compute_uv=False)
     assert spreads.min() > 0.01
-    assert spreads.max() < 1 + 1e-5
+    # A pool's blocks leave out what its topics share, so they can be a little wider than the prior.
+    assert spreads.max() < (1.25 if n_topics == "pooled" else 1 + 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(3))
