@@ -15,6 +15,7 @@ import argparse
 import time
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -131,13 +132,20 @@ if __name__ == "__main__":
     args = parser.parse_args()
     warnings.simplefilter("ignore", dx.DxtopicsWarning)
     if args.study == "shared":
-        rows = [row for seed in range(args.cohorts) for row in shared_curve(args, seed)]
+        study = partial(shared_curve, args)
     else:
         design, z = planted_truth(args.bin_width)
+        study = partial(one_cohort, design, z, args)
         print(f"{len(z):,} parameters")
-        rows = [row for seed in range(args.cohorts) for row in one_cohort(design, z, args, seed)]
+    rows = []
+    for seed in range(args.cohorts):
+        for row in study(seed):
+            rows.append(row)
+            print(
+                {name: round(float(value), 3) if isinstance(value, float) else value for name, value in row.items()},
+                flush=True,
+            )
     table = pd.DataFrame(rows).set_index(["method", "seed"]).astype(float)
-    print(table.to_string(float_format="{:.0%}".format))
     print(f"Coverage of 90% intervals over {args.cohorts} cohorts of {args.people:,} people")
     print(table.groupby("method", sort=False).agg(["mean", "sem"]).T.unstack().to_string(float_format="{:.2%}".format))
     print(f"{time.process_time():.0f} s of processor time")

@@ -25,6 +25,8 @@ _STATISTICS = {
     "mean_tree_accept": "acceptance_rate",
 }
 _POLLING_SECONDS = 0.2
+# On an exactly normal posterior steps would grow to π, and each would merely mirror the last draw.
+_LONGEST_STEP = 0.7
 
 
 class Settings(NamedTuple):
@@ -63,6 +65,7 @@ def run_chains(
             blocking=False,
             # Steps follow a standard normal's path exactly, so only the posterior's departure from it limits them.
             exact_normal_trajectory=True,
+            max_step_size=_LONGEST_STEP,
         )
         while not stop.is_set():
             try:

@@ -1,0 +1,95 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from normal_targets import toy_target
+from pooled import pooled_model
+from scipy import stats
+
+import dxtopics as dx
+from dxtopics.inference.topics.em.steps import e_step
+from dxtopics.inference.topics.sampling import scales
+from dxtopics.inference.topics.sampling.nuts import run_nuts
+from dxtopics.inference.topics.sampling.whitened import Whitened
+from dxtopics.models.topics.parameters import Layout
+
+pytestmark = pytest.mark.filterwarnings("ignore:The chains have not converged")
+
+
+def standard_normal(x):
+    return -x @ x / 2, -x
+
+
+def test_chains_run_on_until_they_agree_or_the_budget_ends():
+    target = toy_target(standard_normal, 3)
+    fit = run_nuts(target, draws=25, max_draws=5000, tune=30, chains=2)
+    assert fit.idata.attrs["converged"]
+    assert 25 < fit.draws.chains.shape[1] < 5000
+    assert fit.draws.chains.std() == pytest.approx(1, abs=0.1)
+    with pytest.warns(dx.DxtopicsWarning, match="effective size"):
+        short = run_nuts(target, draws=25, max_draws=40, tune=30, chains=2)
+    assert short.draws.chains.shape[1] == 40
+    assert run_nuts(target, draws=25, tune=30, chains=2).draws.chains.shape[1] == 25
+
+
+def test_divergences_bring_smaller_steps():
+    def steep(x):
+        return -np.sum(x**6), -6 * x**5
+
+    options = {"draws": 200, "tune": 50, "chains": 2, "target_accept": 0.3}
+    assert run_nuts(toy_target(steep, 2), **options).idata["sample_stats"]["diverging"].any()
+    assert (
+        run_nuts(toy_target(steep, 2), max_draws=400, **options).idata["sample_stats"]["acceptance_rate"].mean() > 0.9
+    )
+
+
+def test_an_error_in_the_density_is_raised():
+    with pytest.raises(RuntimeError):
+        run_nuts(toy_target(lambda x: 1 / 0, 2), draws=10, tune=20)
+
+
+def test_free_scales_have_the_density_of_the_hierarchical_model():
+    mode = dx.fit(pooled_model(), restarts=0, direct_effects=False)
+    layout, shards, names = mode.layout, mode.model.shards, ["disease_age", "affinity", "group_affinity", "topic_age"]
+    free, rng = scales.FreeScales(shards, layout, Whitened(mode).normal, names), np.random.default_rng(0)
+
+    def slowly(position):
+        z, ratios = free.z(position), dict(zip(names, np.exp(position[layout.size :]), strict=True))
+        priors = vars(mode.design.priors)
+        changed = {name: priors[name] * ratio for name, ratio in ratios.items()}
+        hyperprior = stats.norm.logpdf(np.log(list(changed.values())), np.log(scales.MEDIAN_SCALE), scales.LOG_SCALE_SD)
+        changed |= {name: priors[name] * ratios["affinity"] for name in ("strong_mean", "strong_sd")}
+        there = Layout(replace(mode.design, priors=replace(mode.design.priors, **changed)))
+        # Given the scales, z is affine in the rest of the position.
+        jacobian = np.array([free.z(position + unit) - z for unit in np.eye(len(position))[: layout.size]])
+        point = e_step(shards, there, there.standardise(layout.values(z)), False)
+        return point.log_posterior - np.log(there.scale).sum() + hyperprior.sum() + np.linalg.slogdet(jacobian)[1]
+
+    one, other = (free.centre + free.colour(rng.normal(size=len(free.centre))) for _ in range(2))
+    value, gradient = free.log_density(one)
+    assert value - free.log_density(other)[0] == pytest.approx(slowly(one) - slowly(other), abs=1e-6)
+    for step in 1e-6 * np.vstack([rng.normal(size=(2, len(one))), np.eye(len(one))[layout.size :]]):
+        rise = free.log_density(one + step)[0] - free.log_density(one - step)[0]
+        assert rise / 2e-6 == pytest.approx(gradient @ step / 1e-6, rel=1e-4, abs=1e-4)
+
+
+def test_a_default_fit_converges_and_samples_its_scales(small_model):
+    fit = dx.fit(small_model.with_topics(1), "nuts", chains=2, direct_effects=False)
+    assert fit.converged
+    assert fit.diagnose().to_frame()["passed"][["R-hat", "effective size", "divergences"]].all()
+    assert set(fit.idata["hyperparameters"]) == {"disease_age_sd", "affinity_sd", "topic_age_sd"}
+
+
+def test_a_saved_run_is_continued(small_model, em, people, tmp_path):
+    options = {"draws": 6, "tune": 20, "direct_effects": False}
+    first = dx.fit(small_model, "nuts", start=em, chains=2, **options)
+    first.save(tmp_path / "fit.nc")
+    longer = dx.fit(small_model, "nuts", start=dx.load(tmp_path / "fit.nc"), **options)
+    assert longer.draws.chains[:, :6] == pytest.approx(first.draws.chains)
+    assert not np.allclose(longer.draws.chains[:, 6:], first.draws.chains)
+    for group in ("posterior", "sample_stats", "hyperparameters"):
+        assert longer.idata[group]["draw"].to_numpy().tolist() == list(range(12))
+    with pytest.raises(dx.DxtopicsError, match="2 chains to continue"):
+        dx.fit(small_model, "nuts", start=first, chains=3, **options)
+    others = dx.TopicModel.from_design(people[1], em.design)
+    assert dx.fit(others, "nuts", start=first, chains=1, **options).draws.chains.shape[:2] == (1, 6)
