@@ -83,12 +83,16 @@ def test_regrouped_people_give_the_same_sums_and_samples_are_unbiased(seed):
 
 def weighted_fit(weigh):
     cohort = planted_cohort(600, 4, 1, seed=0)[0]
-    cohort.people["weight"] = weigh(cohort.people)
+    cohort.people["weight"] = weigh(cohort)
     return dx.fit(dx.TopicModel(cohort, 1, bin_width=13), direct_effects=False)
 
 
 def test_design_effects_are_those_of_each_persons_score(monkeypatch):
-    fit = weighted_fit(lambda people: np.where(people["exit_age"] > people["exit_age"].quantile(0.9), 4.0, 1.0))
+    def weigh(cohort):
+        early = cohort.diagnoses.query("code == 'D0000' and age < 43")["person"]
+        return np.where(cohort.people["person"].isin(early), 3.0, 1.0)
+
+    fit = weighted_fit(weigh)
     shards, layout, z = fit.model.shards, fit.layout, fit.draws.centre
     monkeypatch.setattr(sandwich, "_SETS_OF_SIGNS", 400)
     normal = approximation.approximate(fit.model, z, 0)
@@ -107,10 +111,10 @@ def test_equal_weights_change_nothing_and_unequal_ones_widen():
         bounds = np.log(weighted_fit(weigh).hazards(0.9))
         return float((bounds.sel(bound="upper") - bounds.sel(bound="lower")).median())
 
-    plain = width(lambda people: 1.0)
-    assert width(lambda people: 7.0) == pytest.approx(plain, rel=1e-4)
+    plain = width(lambda _: 1.0)
+    assert width(lambda _: 7.0) == pytest.approx(plain, rel=1e-4)
     # A tenth of the people weighted 20 times say as much as a fifth of them would.
-    assert 1.6 < width(lambda people: np.where(people.index % 10 == 0, 20.0, 1.0)) / plain < 2.8
+    assert 1.6 < width(lambda cohort: np.where(cohort.people.index % 10 == 0, 20.0, 1.0)) / plain < 2.8
 
 
 def test_intervals_beyond_the_reach_of_the_draws_are_still_wide_enough():
