@@ -26,7 +26,13 @@ def problems(fit, cohort=None):
 def test_a_sound_fit_passes(em):
     diagnosis = em.diagnose()
     assert diagnosis.ok
-    assert list(diagnosis.to_frame().index) == ["convergence", "empty topics", "duplicate topics", "restarts"]
+    assert list(diagnosis.to_frame().index) == [
+        "convergence",
+        "approximation",
+        "empty topics",
+        "duplicate topics",
+        "restarts",
+    ]
     assert "PROBLEM" not in str(diagnosis)
 
 
