@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from dxtopics.cohort import Cohort
+    from dxtopics.cohort.cohort import Groups
     from dxtopics.inference.topics.fit import Fit
     from dxtopics.models.networks.cases import Cases
 
@@ -23,6 +24,8 @@ def compare[Name: Hashable](
     test: Cohort | Cases | None = None,
     *,
     cohort: Cohort | None = None,
+    folds: int | None = None,
+    groups: Groups = None,
 ) -> pd.DataFrame:
     """Rank topic fits, or networks, by their expected log predictive density for a new person, best first.
 
@@ -31,9 +34,11 @@ def compare[Name: Hashable](
 
     Args:
         fits: By name, either topic fits, or networks and what `pm.sample` returned for `network.to_pymc(cases=...)`.
-        test: Held-out people: a cohort for topic fits, or a table of cases for networks. Without them each training
-            person is left out in turn, by PSIS-LOO, which needs NUTS draws.
-        cohort: For PSIS-LOO of topic fits after `load`, the training people.
+        test: Held-out people: a cohort for topic fits, or a table of cases for networks. Without them the training
+            people are left out: each in turn by PSIS-LOO if all fits are by NUTS, or else by cross-validation.
+        cohort: For topic fits after `load`, the training people.
+        folds: Cross-validate topic fits, even those by NUTS, in this many folds. By default there are 10.
+        groups: People to leave out together in cross-validation, as in `Cohort.split`.
 
     Returns:
         By name: `elpd`, the summed log-likelihood, and its `se`; `elpd_diff`, the gap to the best, and its standard
@@ -45,11 +50,13 @@ def compare[Name: Hashable](
     if not any(isinstance(each, Network) or is_of_network(each) for each in sources):
         from dxtopics.inference.topics.comparing.comparison import compare as compare_fits
 
-        return compare_fits(cast("Mapping[Name, Fit]", fits), cast("Cohort | None", test), cohort=cohort)
+        return compare_fits(
+            cast("Mapping[Name, Fit]", fits), cast("Cohort | None", test), cohort=cohort, folds=folds, groups=groups
+        )
     from dxtopics.inference.networks.comparison import compare_networks
 
     if not isinstance(fits, Mapping):
         raise DxtopicsError('compare needs networks by name, as in compare({"full": one, "cut": other}, test=cases).')
-    if cohort is not None:
-        raise DxtopicsError("cohort= is for topic fits. A network's draws hold their own cases.")
+    if cohort is not None or folds is not None or groups is not None:
+        raise DxtopicsError("cohort=, folds= and groups= are for topic fits. A network's draws hold their own cases.")
     return compare_networks(fits, cast("Cases | None", test))

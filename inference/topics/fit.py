@@ -4,14 +4,13 @@ import os
 import warnings
 from functools import cached_property
 from html import escape
-from typing import Any
 
-import numpy as np
 import pandas as pd
+import xarray as xr
 
-from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsWarning
 from dxtopics.files import check_writable
+from dxtopics.inference.topics.changed import binding, record
 from dxtopics.inference.topics.checks import diagnostics, leave_one_out
 from dxtopics.inference.topics.direct import contrasts, declaring, tables
 from dxtopics.inference.topics.laplace.laplace import LaplaceDraws
@@ -21,6 +20,8 @@ from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.storage import read_tree, write_tree
 from dxtopics.inference.topics.risks import explanation, prediction
 from dxtopics.inference.topics.studies import matching, phenotypes, replication, scores, subtypes, topic_weights
+from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.model import TopicModel
 
 
 class Fit(Fitted):
@@ -32,14 +33,20 @@ class Fit(Fitted):
 
     Attributes:
         design: The frozen model, with the prior scales that were used.
-        idata: An ArviZ DataTree. `posterior` holds what the data identify, `parameters` the raw parameters,
-            `aggregates` sums over the training people, and `em` the path to the mode.
+        idata: An ArviZ DataTree. `posterior` holds what the data identify and the free variables of `to_pymc`,
+            `parameters` the raw terms, `aggregates` sums over the training people, and `em` the path to the mode.
         model: The model with its people, or None after `load`.
     """
 
+    def __init__(self, design: Design, idata: xr.DataTree, model: TopicModel | None = None) -> None:
+        super().__init__(design, idata, model)
+        record.offer_to_pymc(self)
+
     @cached_property
     def draws(self) -> Draws:
-        return LaplaceDraws(self) if self.method == "em" else Draws(self.layout, self.idata)
+        if self.method != "em":
+            return Draws(self.layout, self.idata)
+        return binding.ChangedDraws(self) if self.design.priors.changed else LaplaceDraws(self)
 
     topics = descriptions.topics
     assignments = descriptions.assignments
@@ -70,13 +77,8 @@ class Fit(Fitted):
     aligned_to = renumbering.aligned_to
     add_log_likelihood = leave_one_out.add_log_likelihood
     diagnose = diagnostics.diagnose
-
-    def initvals(self, model: Any) -> dict[str, Floats]:
-        """This fit as a start for `pm.sample(initvals=)` on a model from `to_pymc`, so that chains find its topics."""
-        starts = {f"{name}_z": z for name, z in self.layout.split(self.draws.centre).items()}
-        starts |= {f"{name}_sd": np.asarray(scale) for name, scale in self.layout.scales.items()}
-        starts |= self.layout.values(self.draws.centre)
-        return {variable.name: starts[variable.name] for variable in model.free_RVs if variable.name in starts}
+    initvals = binding.initvals
+    to_arviz = binding.to_arviz
 
     def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = False) -> None:
         """Write one NetCDF file. It holds nothing about any one person, unless `log_likelihood` asks for that group."""
@@ -86,14 +88,15 @@ class Fit(Fitted):
         # Such as a cluster that has closed. Whatever the cause, the fit itself must not be lost.
         except Exception as error:
             warnings.warn(f"The fit is saved without intervals. {error}", DxtopicsWarning, stacklevel=2)
-        write_tree(path, self.design, self.idata, with_log_likelihood=log_likelihood)
+        write_tree(path, self.design, record.without_copies(self.idata), with_log_likelihood=log_likelihood)
 
     def _headline(self) -> str:
         design, attrs, cases = self.design, self.idata.attrs, int(self.idata["aggregates"]["cases"].sum())
+        changes = f" Changed in PyMC: {', '.join(design.priors.changed)}." if design.priors.changed else ""
         return (
             f"{design.n_topics} topics of {len(design.diseases):,} diseases, ages {design.grid.start:g} to "
             f"{design.grid.end:g}, from {attrs['people']:,} people and {cases:,} "
-            f"first diagnoses. {self.method.upper()} {'converged' if self.converged else 'did NOT converge'}."
+            f"first diagnoses. {self.method.upper()} {'converged' if self.converged else 'did NOT converge'}.{changes}"
         ) + (f" Codes left out of the model: {attrs['codes_left_out']:,}." if attrs["codes_left_out"] else "")
 
     def __repr__(self) -> str:

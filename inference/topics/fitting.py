@@ -3,8 +3,9 @@
 import inspect
 import time
 from collections.abc import Iterable
+from functools import partial
 from importlib import import_module
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from threadpoolctl import threadpool_limits
 
@@ -14,12 +15,15 @@ from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.model import TopicModel
 
+if TYPE_CHECKING:
+    import pymc
+
 # The module of each function fit_<method>, imported on use so that EM never loads PyMC.
 METHODS = {"em": "em.search", "nuts": "sampling.nuts", "advi": "sampling.advi"}
 
 
 def fit(
-    model: TopicModel,
+    model: "TopicModel | pymc.Model",
     method: Literal["em", "nuts", "advi"] = "em",
     *,
     seed: int = 0,
@@ -30,7 +34,8 @@ def fit(
     """Fit a topic model. Every method returns a `Fit`, and the same seed gives the same fit.
 
     Args:
-        model: The model and its people.
+        model: The model and its people, or its `to_pymc()` with any changes. A changed model takes all the options
+            below but `restarts`, `accelerate`, `client` and `batch_size`.
         method: "em" finds the posterior mode, "nuts" samples the posterior, and "advi" approximates it.
         seed: For the starts and the draws.
         progress: Whether to show a progress bar. By default, in a terminal or a notebook.
@@ -63,9 +68,14 @@ def fit(
         start: An EM fit of this model, as for NUTS.
     """
     run = fitter(method, options)
+    began = time.perf_counter()
+    if hasattr(model, "observed_RVs") or (isinstance(model, TopicModel) and model.design.priors.changed):
+        from dxtopics.inference.topics.changed.methods import as_posterior, fit_changed
+
+        model = as_posterior(model).model
+        run = partial(fit_changed, method=method) if model.design.priors.changed else run
     if not isinstance(model, TopicModel):
         raise DxtopicsError(f"fit needs a TopicModel, not a {type(model).__name__}: pass TopicModel(cohort, n_topics).")
-    began = time.perf_counter()
     # The kernel already uses every core, and idle BLAS threads spin against it.
     with threadpool_limits(1, "blas"):
         result: Fitted = run(model, seed=seed, progress=progress, **options)

@@ -1,63 +1,56 @@
-"""The way out to PyMC, and the way back from a user's own draws to a fit."""
-
-from dataclasses import replace
-from weakref import WeakKeyDictionary
+"""The way back from a user's own draws in PyMC to a fit."""
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
+from dxtopics.inference.topics.changed.opening import start_of
+from dxtopics.inference.topics.changed.reading import changes, check_observed, copy_of
+from dxtopics.inference.topics.changed.record import keep_own_variables, with_changes
 from dxtopics.inference.topics.checks.convergence import with_verdict
-from dxtopics.inference.topics.em.interrupts import finished
+from dxtopics.inference.topics.direct.learning import complete
 from dxtopics.inference.topics.fit import Fit
-from dxtopics.inference.topics.fitting import fit
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.assembly import assemble
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import DIMS, Layout
-from dxtopics.models.topics.priors import Priors
-
-_learned: WeakKeyDictionary[TopicModel, Priors] = WeakKeyDictionary()
+from dxtopics.models.topics.pymc.likelihood import histories_of
 
 
-def scaled_design(model: TopicModel) -> Design:
-    """The model's design with the scales that a default EM fit gives it. That fit runs once for each model."""
-    if not model.design.priors.learned:
-        return model.design
-    if model not in _learned:
-        _learned[model] = finished(fit(model)).design.priors
-    return replace(model.design, priors=_learned[model])
-
-
-def from_pymc(model: TopicModel, draws: xr.DataTree | xr.Dataset, *, like: Fit | None = None) -> Fit:
+def from_pymc(model: pm.Model | TopicModel, draws: xr.DataTree | xr.Dataset, *, like: Fit | None = None) -> Fit:
     """Turn your own draws from `model.to_pymc()` into a fit, with its topics aligned across chains.
 
-    Variables that you added, such as hyperparameters, are kept in the group `hyperparameters`.
+    Variables that you added, such as hyperparameters, are kept in the group `hyperparameters`. Draws from `pm.fit` are
+    never called converged, since they are independent however poor the approximation is.
 
     Args:
-        model: The model that `to_pymc` was called on.
+        model: The PyMC model that was sampled. The model that `to_pymc` was called on serves too, but the fit can then
+            only name what was changed, and cannot declare it again.
         draws: What `pm.sample` or an approximation's `sample` returned, or its posterior group.
         like: A fit whose topic labels to take. By default topics are numbered by their share of diagnoses.
     """
-    if not isinstance(model, TopicModel):
-        raise DxtopicsError(f"from_pymc needs the TopicModel first, not a {type(model).__name__}.")
     tree = xr.DataTree.from_dict({"posterior": draws}) if isinstance(draws, xr.Dataset) else draws
     if not isinstance(tree, xr.DataTree) or "posterior" not in tree:
-        raise DxtopicsError("from_pymc needs draws with a `posterior` group, as pm.sample returns them.")
+        raise DxtopicsError("from_pymc needs the model first, and then draws with a `posterior` group.")
     posterior = tree["posterior"].to_dataset()
-    values = _terms(model.design, posterior)
+    plain = model if isinstance(model, TopicModel) else histories_of(model).owner.op.origin.model
+    values = _terms(plain.design, posterior)
     if "observed_data" in tree and "histories" in tree["observed_data"]:
         persons = tree["observed_data"]["person"].to_numpy()
-        if not np.array_equal(persons, model.cohort.people["person"].to_numpy(object)):
-            raise DxtopicsError("These draws were sampled on other people. Pass the model that to_pymc was called on.")
+        if not np.array_equal(persons, plain.cohort.people["person"].to_numpy(object)):
+            raise DxtopicsError("These draws were sampled on other people. Pass the model that was sampled.")
+    if isinstance(model, TopicModel):
+        model = _as_drawn(model, tree, values)
+    else:
+        check_observed(model)
+        model = with_changes(plain, made := changes(model), copy_of(model) if made else None)
 
-    model = model.with_design(scaled_design(model))
-    layout = Layout(model.design)
+    layout, groups = Layout(model.design), {}
     chains = layout.standardise(values)
-    groups = {}
     is_nuts = "sample_stats" in tree and "diverging" in tree["sample_stats"]
     if "sample_stats" in tree:
         statistics = tree["sample_stats"].to_dataset()
@@ -71,20 +64,27 @@ def from_pymc(model: TopicModel, draws: xr.DataTree | xr.Dataset, *, like: Fit |
         found = assemble(
             model, chains, method="nuts" if is_nuts else "pymc", converged=True, groups=groups, labels_of=reference
         )
-    result = Fit(found.design, found.idata, model)
-    if added := [name for name in posterior if str(name).removesuffix("_z") not in DIMS]:
-        result.idata["hyperparameters"] = _relabelled(posterior[added].drop_attrs(), values, result)
-    return with_verdict(result if like is None else result.aligned_to(like))
+    built_in = {*DIMS, *(f"{name}_z" for name in DIMS if name not in model.design.priors.changed)}
+    keep_own_variables(found, posterior.drop_vars(built_in, errors="ignore").drop_attrs(), values["affinity"])
+    with threadpool_limits(1, "blas"):
+        complete(found, model, direct_effects=True, seed=0)
+    result = with_verdict(Fit(found.design, found.idata, model))
+    return result if like is None else result.aligned_to(like)
 
 
-def _relabelled(added: xr.Dataset, before: dict[str, Floats], result: Fit) -> xr.Dataset:
-    """The user's own variables, with each draw's topics in the order that alignment gave that draw's affinities."""
-    if "topic" not in added.dims:
-        return added
-    after = result.idata["parameters"]["affinity"].to_numpy()
-    gaps = (np.abs(before["affinity"] - after[..., [topic]]).sum(2) for topic in range(after.shape[-1]))
-    order = xr.DataArray(np.stack([gap.argmin(-1) for gap in gaps], axis=-1), dims=("chain", "draw", "topic"))
-    return added.drop_vars("topic").isel(topic=order).assign_coords(topic=added["topic"])
+def _as_drawn(model: TopicModel, tree: xr.DataTree, values: dict[str, Floats]) -> TopicModel:
+    """The model with its scales set, and with the names of whatever the draws show to have been changed."""
+    model = model.with_design(start_of(model).design) if model.design.priors.learned else model
+    layout, posterior = Layout(model.design), tree["posterior"].to_dataset()
+    names = [str(name) for name in posterior if str(name).removesuffix("_z") not in DIMS]
+    if any(f"{name}_z" in posterior for name in DIMS):
+        for name, z in layout.split(layout.standardise(values)).items():
+            drawn = posterior.get(f"{name}_z", xr.DataArray(np.zeros(0)))
+            if z.size and (drawn.shape != z.shape or not np.allclose(drawn, z)):
+                names.append(name)
+    if "observed_data" in tree:
+        names += [str(name) for name in tree["observed_data"].data_vars if name != "histories"]
+    return with_changes(model, dict.fromkeys(names, "declared in PyMC"))
 
 
 def _terms(design: Design, posterior: xr.Dataset) -> dict[str, Floats]:

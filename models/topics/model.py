@@ -50,6 +50,9 @@ class TopicModel:
         left_out: The cohort's codes that the model does not use.
     """
 
+    # If `design.priors.changed` lists changes, the PyMC model that makes them.
+    declared: "pymc.Model | None" = None
+
     def __init__(
         self,
         cohort: Cohort | PartitionedCohort,
@@ -145,27 +148,27 @@ class TopicModel:
     def to_pymc(
         self,
         *,
-        priors: Mapping[str, Callable[..., Any]] | None = None,
-        hyperpriors: Mapping[str, Callable[..., Any]] | None = None,
+        priors: Mapping[str, Callable[..., object]] | None = None,
+        hyperpriors: Mapping[str, Callable[..., object]] | None = None,
+        cohort: Cohort | None = None,
     ) -> "pymc.Model":
-        """The model as an ordinary PyMC model. `from_pymc` turns your draws from it into a fit.
+        """The model as an ordinary PyMC model, to read, change, sample yourself, or give to `fit`.
 
-        Each term of `Priors` is a variable of that name, made from standard normals `<name>_z`. The observed variable
-        `histories` (person, disease) is the age of each new diagnosis, or 0. Scales that the data set are those of
-        `fit(model)`, which runs once for them.
+        Each term of `Priors` is a variable of that name, made from `<name>_z`. The terms make `logit_beta` (topic,
+        disease, age) and `theta` (person, age, topic), and those make the observed `histories` (person, disease): the
+        age of each new diagnosis, or 0. The model starts at the mode of `fit(model)`, which runs once for that and for
+        the scales that the data set. The model of a fit starts at that fit, and keeps any changes that it had.
 
         Args:
             priors: Terms to declare otherwise, as in
                 `{"covariate_effect": lambda name, dims: pm.Laplace(name, 0, 0.5, dims=dims)}`.
             hyperpriors: Fields of `Priors` to make random, as in `{"affinity": lambda name: pm.HalfNormal(name, 2)}`.
                 A scale's variable is named `<field>_sd`.
+            cohort: Other people to observe, under the same priors.
         """
-        from dxtopics.inference.topics.from_pymc import scaled_design
-        from dxtopics.models.topics.pymc.declaration import check_request, declare
+        from dxtopics.inference.topics.changed.opening import to_pymc
 
-        self.local_shards("to_pymc")
-        check_request(self.cohort, self.design, priors or {}, hyperpriors or {})
-        return declare(self.cohort, scaled_design(self), priors or {}, hyperpriors or {})
+        return to_pymc(self, priors or {}, hyperpriors or {}, cohort)
 
     @property
     def left_out(self) -> list[str]:

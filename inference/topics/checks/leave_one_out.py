@@ -11,8 +11,7 @@ from dxtopics.inference.scores import LeftOut, default_draws, leave_out
 from dxtopics.inference.scores import pareto_limit as pareto_limit
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_counts, check_output_size
-from dxtopics.models.topics.likelihood import local_shards, person_log_likelihood
-from dxtopics.models.topics.people.at_risk import person_weights
+from dxtopics.models.topics.likelihood import by_person, local_shards, person_log_likelihood
 from dxtopics.models.topics.people.survey import cohort_digest
 
 
@@ -49,7 +48,8 @@ def log_likelihood_group(fit: Fitted, cohort: Cohort | None, draws: int | None =
     check_counts(draws=(draws, 1))
     kept = np.linspace(0, n_draws - 1, min(math.ceil(draws / n_chains), n_draws)).round().astype(int)
     check_output_size(n_chains, len(kept), len(people), advice="Ask for fewer draws, or use compare(fits, test=).")
-    shards, weight = local_shards(people, fit.design), person_weights(people)
+    shards = local_shards(people, fit.design)
+    weight = by_person(shards, (shard.weight for shard in shards.items))
     values = np.empty((n_chains, len(kept), len(people)))
     for chain, draw in np.ndindex(values.shape[:2]):
         tables = fit.layout.tables(fit.draws.chains[chain, kept[draw]])
@@ -66,4 +66,5 @@ def leave_one_out(fit: Fitted, cohort: Cohort | None) -> LeftOut:
         group = log_likelihood_group(fit, cohort)
     weight = group["weight"].to_numpy()
     weighted = group["histories"].to_numpy().reshape(-1, len(weight)).T
-    return leave_out(group["person"].to_numpy(), weighted, weight)
+    # In the posterior, weights sum to their effective size. In a sum of scores, they have a mean of 1.
+    return leave_out(group["person"].to_numpy(), weighted, weight)._replace(weight=weight / weight.mean())

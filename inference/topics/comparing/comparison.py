@@ -1,7 +1,7 @@
 """Comparing fits by how well they predict people whom they have not seen, and choosing the number of topics."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +12,9 @@ from dxtopics.cohort import Cohort
 from dxtopics.cohort.cohort import Groups
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.scores import left_out_table, ranked, score_table
-from dxtopics.inference.topics.checks.leave_one_out import leave_one_out
+from dxtopics.inference.topics.checks.leave_one_out import leave_one_out, own_people
 from dxtopics.inference.topics.checks.overlap import seen_people
+from dxtopics.inference.topics.comparing.cross_validation import cross_validated
 from dxtopics.inference.topics.em.interrupts import finished
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import fit
@@ -24,30 +25,30 @@ from dxtopics.models.topics.building import crude_base
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.at_risk import person_weights
 
+_FOLDS = 10
 
-def compare(fits: Mapping[Any, Fit], test: Cohort | None = None, *, cohort: Cohort | None = None) -> pd.DataFrame:
-    """Rank fits by their expected log predictive density for a new person, best first.
 
-    The fits must be of the same people, diseases and age bins. They may differ in anything else.
-
-    Args:
-        fits: Fits by name.
-        test: Held-out people, on whom fits by any method are scored. Without them each training person is left out in
-            turn, by PSIS-LOO, which needs NUTS draws.
-        cohort: For PSIS-LOO after `load`, the training people.
-
-    Returns:
-        By name: `elpd`, the summed log-likelihood, and its `se`; `elpd_diff`, the gap to the best, and its standard
-        error `dse`, paired by person; and `per_person` and `diff_per_person`, the same as means. PSIS-LOO adds `p_loo`,
-        the effective number of parameters, and `high_pareto_k`, the people for whom it is unreliable.
-    """
+def compare[Name: Hashable](
+    fits: Mapping[Name, Fit],
+    test: Cohort | None = None,
+    *,
+    cohort: Cohort | None = None,
+    folds: int | None = None,
+    groups: Groups = None,
+) -> pd.DataFrame:
+    """`dx.compare`, for topic fits."""
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(each, Fit) for each in fits.values()):
         raise DxtopicsError('compare needs fits by name, as in compare({"five": fit5, "ten": fit10}, test=test).')
-    if test is not None and cohort is not None:
-        raise DxtopicsError("Give test= to score held-out people, or cohort= to leave out training people; not both.")
+    is_by_folds = folds is not None or groups is not None
+    if test is not None and (cohort is not None or is_by_folds):
+        raise DxtopicsError(
+            "Give test= to score held-out people, or cohort=, folds= or groups= to leave out training people; not both."
+        )
     _check_comparable(fits)
-    if test is None:
-        table = _by_leaving_out(fits, cohort)
+    if test is None and not is_by_folds and all(each.method == "nuts" for each in fits.values()):
+        table = left_out_table({name: leave_one_out(each, cohort) for name, each in fits.items()})
+    elif test is None:
+        table = _by_cross_validation(fits, cohort, _FOLDS if folds is None else folds, groups)
     else:
         for each in fits.values():
             check_held_out(test, each.idata.attrs["cohort_digest"], each.model)
@@ -60,7 +61,7 @@ def compare(fits: Mapping[Any, Fit], test: Cohort | None = None, *, cohort: Coho
     return ranked(table)
 
 
-def _check_comparable(fits: Mapping[Any, Fit]) -> None:
+def _check_comparable[Name: Hashable](fits: Mapping[Name, Fit]) -> None:
     """Likelihoods of different observations are on different scales, so the ranking would mean nothing."""
 
     def outcomes(each: Fit) -> set[tuple[str, str]]:
@@ -92,17 +93,21 @@ def check_held_out(test: Cohort, training_digest: str, model: TopicModel | None)
     if seen := np.count_nonzero(seen_people(checked(test), [training_digest], model)):
         raise DxtopicsError(
             f"{seen:,} of the test people were in the training cohort, which favours the largest model. "
-            "Hold people out with cohort.split(), or omit test= for PSIS-LOO."
+            "Hold people out with cohort.split(), or omit test=."
         )
 
 
-def _by_leaving_out(fits: Mapping[Any, Fit], cohort: Cohort | None) -> pd.DataFrame:
-    if wrong := [name for name, each in fits.items() if each.method != "nuts"]:
-        raise DxtopicsError(
-            f"PSIS-LOO needs NUTS draws, and {wrong[0]!r} was fitted by {fits[wrong[0]].method.upper()}. "
-            "Pass held-out people as test=, which works for every method."
-        )
-    return left_out_table({name: leave_one_out(each, cohort) for name, each in fits.items()})
+def _by_cross_validation[Name: Hashable](
+    fits: Mapping[Name, Fit], cohort: Cohort | None, folds: int, groups: Groups
+) -> pd.DataFrame:
+    check_counts(folds=(folds, 2))
+    people = own_people(next(iter(fits.values())), cohort)
+    fold_of = pd.Series(0, pd.Index(people.people["person"]))
+    for fold, (_, test) in enumerate(people.folds(folds, 0, groups)):
+        fold_of.loc[test.people["person"]] = fold
+    with progress_bar(None, total=folds * len(fits)) as advance:
+        scores = {name: cross_validated(each, cohort, fold_of, advance) for name, each in fits.items()}
+    return score_table(scores, person_weights(people)).assign(folds=folds)
 
 
 @dataclass(frozen=True, repr=False)
@@ -159,6 +164,7 @@ def choose_topics(
     if not tried:
         raise DxtopicsError(f"n_topics takes the numbers of topics to try, such as range(2, 13), not {n_topics!r}.")
     cohort, persons = model.cohort, pd.Index(model.cohort.people["person"])
+    options = {"direct_effects": False, **options}
     scores = {int(count): np.empty(len(cohort)) for count in sorted(tried)}
     with progress_bar(progress, total=folds * len(scores)) as advance, warnings.catch_warnings():
         # Building the model has already said so.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.comparing.comparison import check_held_out, compare
@@ -106,7 +107,7 @@ def compare_methods(
             "diff_per_person": held_out["diff_per_person"],
             "dse_per_person": held_out["dse"] / len(test),
             "loading_width": _median_width(loadings),
-            "log_hazard_width": _median_width(np.log(at_quartiles.where(at_quartiles > 0))),
+            "log_hazard_width": _median_width(xr.ufuncs.log(at_quartiles.where(at_quartiles > 0))),
             "agreement": [agreement(fits[methods[-1]].shared_cases, each.shared_cases) for each in fits.values()],
         },
         index=names.rename("method"),
@@ -114,9 +115,9 @@ def compare_methods(
     return MethodComparison(fits, table, hazards, loadings, _source_hazards(model, mode, seed))
 
 
-def _median_width(bounds: Any) -> Any:
+def _median_width(bounds: xr.DataArray) -> Floats:
     width = bounds.sel(bound="upper") - bounds.sel(bound="lower")
-    return np.nanmedian(width.to_numpy().reshape(width.sizes["fit"], -1), axis=1)
+    return np.asarray(np.nanmedian(width.to_numpy().reshape(width.sizes["fit"], -1), axis=1))
 
 
 def _source_hazards(model: TopicModel, mode: Fit, seed: int) -> xr.DataArray | None:

@@ -2,25 +2,28 @@
 
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.progress import progress_bar
-from dxtopics.inference.topics.results.fitted import checked
 from dxtopics.inference.topics.results.intervals import check_counts, check_interval
 from dxtopics.models.topics.design import FEWEST_PEOPLE, Design
 from dxtopics.models.topics.histories import replicate
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.conforming import conform
 from dxtopics.models.topics.people.encoding import encode
 from dxtopics.models.topics.people.shard import Shard
+
+if TYPE_CHECKING:
+    import pymc
 
 _BAND_YEARS, _PAIRED_DISEASES = 5.0, 20
 
@@ -76,7 +79,7 @@ class PredictiveChecks:
 
 
 def predictive_checks(
-    source: Fit | TopicModel,
+    source: "Fit | TopicModel | pymc.Model",
     cohort: Cohort | None = None,
     *,
     replicates: int = 100,
@@ -90,8 +93,8 @@ def predictive_checks(
     Replicated people keep their entry, history at entry, covariates and censoring.
 
     Args:
-        source: A fit, for posterior predictive checks, or a model, for its prior. An EM fit replicates at its mode,
-            so its intervals hold chance alone.
+        source: A fit, for posterior predictive checks, or a model or its `to_pymc()`, for its prior. An EM fit
+            replicates at its mode, so its intervals hold chance alone.
         cohort: The people; by default the training people. Held-out people make a sterner check.
         replicates: How many cohorts to draw.
         interval: The probability of the intervals.
@@ -105,11 +108,9 @@ def predictive_checks(
     if isinstance(source, Fit):
         cohort, kind = source.training_cohort(cohort), "mode" if source.method == "em" else "posterior"
         draws = source.draws.for_points(replicates)
-    elif isinstance(source, TopicModel):
-        cohort, kind = source.cohort if cohort is None else checked(cohort), "prior"
-        draws = np.array([Layout(source.design).draw_prior(rng) for _ in range(replicates)])
     else:
-        raise DxtopicsError(f"predictive_checks needs a fit or a TopicModel, not a {type(source).__name__}.")
+        source, draws = _prior_draws(source, replicates, rng)
+        cohort, kind = source.cohort if cohort is None else conform(cohort, source.design), "prior"
     if len(cohort) > max_people:
         cohort = cohort.take(np.sort(rng.choice(len(cohort), max_people, replace=False)))
 
@@ -121,13 +122,24 @@ def predictive_checks(
             drawn = replicate(cohort, design, layout.tables(draws[number % len(draws)]), rng)
             replicated.append(statistics(encode(drawn, design)))
             advance("Replicating the cohort")
-    tables: dict[str, Any] = {
+    tables = {
         name: _table(values, np.array([each[name] for each in replicated]), statistics.index[name], interval)
         for name, values in statistics(observed).items()
     }
-    return PredictiveChecks(
-        **{"deaths": None, **tables}, interval=interval, people=len(cohort), source=kind, design=design
-    )
+    deaths = tables.pop("deaths", None)
+    return PredictiveChecks(**tables, deaths=deaths, interval=interval, people=len(cohort), source=kind, design=design)
+
+
+def _prior_draws(source: "TopicModel | pymc.Model", count: int, rng: np.random.Generator) -> tuple[TopicModel, Floats]:
+    """The topic model, and draws of z (draw, parameter) from its prior, changed or not."""
+    if isinstance(source, TopicModel) and not source.design.priors.changed:
+        return source, np.array([Layout(source.design).draw_prior(rng) for _ in range(count)])
+    if not isinstance(source, TopicModel) and not hasattr(source, "observed_RVs"):
+        raise DxtopicsError(f"predictive_checks needs a fit or a TopicModel, not a {type(source).__name__}.")
+    from dxtopics.inference.topics.changed.methods import as_posterior
+
+    posterior = as_posterior(source)
+    return posterior.model, posterior.draw_prior(count, rng)
 
 
 def _table(observed: Floats, replicated: Floats, index: pd.Index, interval: float) -> pd.DataFrame:
@@ -182,18 +194,18 @@ class _Statistics:
             found["deaths"] = self._rate(shard, is_event & ~is_disease, np.maximum(shard.entry, shard.mortal))
         return found
 
-    def _has(self, shard: Shard, records: Any) -> Any:
+    def _has(self, shard: Shard, records: Flags) -> sparse.csr_array:
         """(person, disease), sparse and without death."""
         kept = records & (shard.disease < self.n_diseases)
         cells = shard.owner[kept], shard.disease[kept].astype(int)
         return sparse.csr_array((np.ones(kept.sum()), cells), (len(shard.row), self.n_diseases))
 
     @staticmethod
-    def _time(start: Floats, end: Floats, edges: Any) -> Floats:
+    def _time(start: Floats, end: Floats, edges: Ints) -> Floats:
         """(person, band): the bins at risk."""
         return np.asarray((np.minimum(end[:, None], edges[1:]) - np.maximum(start[:, None], edges[:-1])).clip(0))
 
-    def _rate(self, shard: Shard, events: Any, start: Floats) -> Floats:
+    def _rate(self, shard: Shard, events: Flags, start: Floats) -> Floats:
         band = np.searchsorted(self.edges, shard.onset[events], side="right") - 1
         cases = np.bincount(band, shard.weight[shard.owner[events]], len(self.shown))
         years = self.design.grid.width * shard.weight @ self._time(start, shard.exit, self.edges)

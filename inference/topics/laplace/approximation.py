@@ -54,7 +54,7 @@ def approximate(model: TopicModel, mode: Floats, seed: int) -> Normal:
     gradient, precision = _smooth_gradient(some, layout, peak), layout.prior_precision(peak)
     blocks = block_root(some, layout, peak)
     root = corrected(blocks, gradient, peak, rng, lanczos_steps(layout), precision)
-    missed = missed_width(root, gradient, peak, _activation_contrast(layout, rng))
+    missed = missed_width(root, gradient, peak, activation_contrast(layout, rng))
     if some is not shards:
         blocks = block_root(shards, layout, mode)
         root = CorrectedRoot(blocks, root.directions, root.stretch)
@@ -78,7 +78,7 @@ def _smooth_gradient(shards: Parts, layout: Layout, peak: Floats) -> Gradient:
     return lambda z: e_step(shards, layout, z, with_counts=False).score - precision * (z - peak)
 
 
-def _activation_contrast(layout: Layout, rng: np.random.Generator) -> Floats:
+def activation_contrast(layout: Layout, rng: np.random.Generator) -> Floats:
     """Weights on z for a random contrast between topics, of their log weights in middle age."""
     contrast, weights = np.zeros(layout.size), rng.standard_normal(layout.design.n_topics)
     if len(weights) > 1:

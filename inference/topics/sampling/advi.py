@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from pytensor.configdefaults import config
-from pytensor.graph.basic import Apply
 
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
@@ -22,7 +20,7 @@ from dxtopics.inference.topics.sampling.target import Attributes, LogDensity, Ta
 from dxtopics.inference.topics.sampling.whitened import Whitened, check_draws_fit, find_mode
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts
-from dxtopics.models.topics.pymc.ops import PythonOp, ValueAndGradient
+from dxtopics.models.topics.pymc.ops import Callback
 
 _WINDOW, _LEARNING_RATE = 500, 0.03
 # A minibatch holds about this many person-bins, unless it would then hold fewer diagnoses than this.
@@ -138,18 +136,6 @@ def _deal(shards: LocalParts, count: int, rng: np.random.Generator) -> list[Loca
     return [regrouped([shard.take(np.flatnonzero(owner == batch)) for shard, owner in pairs]) for batch in range(count)]
 
 
-class _Density(ValueAndGradient, PythonOp):
-    def __init__(self, density: LogDensity) -> None:
-        self.density = density
-
-    def make_node(self, *inputs: Any) -> Any:
-        return Apply(self, inputs, [pt.dscalar(), inputs[0].type()])
-
-    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
-        value, output_storage[1][0] = self.density(inputs[0])
-        output_storage[0][0] = np.asarray(value)
-
-
 class _Converged(Exception):
     """Ends PyMC's loop. Its own way to stop would log "Interrupted"."""
 
@@ -194,7 +180,8 @@ class _Monitor:
 def _optimise(density: LogDensity, size: int, seed: int, monitor: _Monitor) -> _Monitor:
     with pm.Model(), config.change_flags(mode="FAST_COMPILE"):
         white = pm.Flat("white", shape=size)
-        pm.Potential("posterior", _Density(density).make_node(white).outputs[0])
+        callback = Callback(density, [(), (size,)], lambda _, outputs, factor: [factor * outputs[1]])
+        pm.Potential("posterior", callback.of(white)[0])
         inference = pm.ADVI(random_seed=seed, start_sigma={"white": np.ones(size)})
     try:
         inference.fit(

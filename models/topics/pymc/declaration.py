@@ -1,95 +1,134 @@
 """The topic model, declared in PyMC."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields
-from typing import Any
+import math
+from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.basic import Constant
+from pytensor.compile.sharedvalue import shared
 
 from dxtopics.arrays import Floats
-from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
-from dxtopics.models.topics.compiled.tables import TABLE_DIMS, Tables
+from dxtopics.models.topics.bases import trend_covariance
 from dxtopics.models.topics.design import Design
-from dxtopics.models.topics.histories import replicate
-from dxtopics.models.topics.parameters import DIMS, Layout, make_tables
-from dxtopics.models.topics.people.encoding import encode
-from dxtopics.models.topics.priors import STRONG, TERMS, Priors
-from dxtopics.models.topics.pymc import ops
-
-type Declare = Callable[..., Any]
+from dxtopics.models.topics.model import TopicModel
+from dxtopics.models.topics.parameters import DIMS, Layout
+from dxtopics.models.topics.priors import AGE_PROCESSES, NUMBERS, STRONG, TERMS
+from dxtopics.models.topics.pymc.expressions import parameters, show_as_deterministic
+from dxtopics.models.topics.pymc.likelihood import Declarers, Origin, observe
+from dxtopics.models.topics.pymc.ops import Tensor
 
 MAX_CELLS = 100_000_000
-HYPERPARAMETERS = tuple(field.name for field in fields(Priors) if field.name not in STRONG)
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
-def declare(
-    cohort: Cohort, design: Design, priors: Mapping[str, Declare], hyperpriors: Mapping[str, Declare]
-) -> pm.Model:
-    """The model for a design whose scales are fixed. See `TopicModel.to_pymc`."""
-    layout = Layout(design)
+def declare(model: TopicModel, start: Floats, priors: Declarers, hyperpriors: Declarers) -> pm.Model:
+    """The PyMC model that starts at this z, for a model whose scales are set. See `TopicModel.to_pymc`."""
+    design, layout = model.design, Layout(model.design)
     coords = {dim: labels for dim, labels in design.coords.items() if len(labels)}
-    with pm.Model(coords={**coords, "person": cohort.people["person"].to_numpy(object)}) as model:
+    with pm.Model(coords={**coords, "person": model.cohort.people["person"].to_numpy(object)}) as declared:
+        show_as_deterministic(declared)
         random = {name: hyperprior(f"{name}_sd" if name in DIMS else name) for name, hyperprior in hyperpriors.items()}
-        values = {}
-        for name, dims in layout.dims.items():
-            if 0 in layout.shapes[name]:
-                values[name] = np.zeros(layout.shapes[name])
-            elif name in priors:
-                values[name] = _replaced(model, name, priors[name], layout.shapes[name])
-            else:
-                z = _standardised(layout, name)
-                if (lengthscale := TERMS[name].lengthscale) in random:
-                    z = _at_lengthscale(design, name, z, random[lengthscale])
-                mean, scale = random.get(f"{name}_mean", layout.means[name]), random.get(name, layout.scales[name])
-                values[name] = pm.Deterministic(name, mean + scale * z, dims=dims)
-        _histories("histories", cohort, design, make_tables(design, values))
-    return model
+        terms = {
+            name: _replaced(declared, name, priors[name], z.shape) if name in priors else _term(design, name, z, random)
+            for name, z in layout.split(start).items()
+            if z.size
+        }
+        plain = tuple(name for name in terms if name not in priors and not _fields(design, name) & random.keys())
+        observe(Origin(model, start, plain, priors, hyperpriors, {}), parameters(model, terms))
+    return declared
 
 
-def _standardised(layout: Layout, name: str) -> Any:
-    """A term's z: standard normals, except that a few of ψ's are strong."""
-    share, mean, sd = layout.mixture
-    if name != "affinity" or not share:
-        return pm.Normal(f"{name}_z", dims=DIMS[name])
-    return pm.NormalMixture(f"{name}_z", w=[1 - share, share], mu=[0, mean], sigma=[1, sd], dims=DIMS[name])
-
-
-def check_request(
-    cohort: Cohort, design: Design, priors: Mapping[str, Declare], hyperpriors: Mapping[str, Declare]
-) -> None:
+def check_request(model: TopicModel, priors: Declarers, hyperpriors: Declarers) -> None:
     """Refuse what `declare` cannot build, before any time is spent."""
-    if (cells := len(cohort) * len(design.diseases)) > MAX_CELLS:
+    design, shapes = model.design, Layout(model.design).shapes
+    model.local_shards("to_pymc")
+    if (cells := len(model.cohort) * len(design.diseases)) > MAX_CELLS:
         raise DxtopicsError(
             f"PyMC holds the histories as people × diseases, here {cells:,}, and the limit is {MAX_CELLS:,}. "
             "Use fewer people, or fit(model, method='advi')."
         )
-    shapes = Layout(design).shapes
+    kept = [name for name, shape in shapes.items() if 0 not in shape]
     for option, given, known, example in (
         ("priors", priors, DIMS, "lambda name, dims: pm.Laplace(name, 0, 0.5, dims=dims)"),
-        ("hyperpriors", hyperpriors, HYPERPARAMETERS, "lambda name: pm.HalfNormal(name, 1)"),
+        ("hyperpriors", hyperpriors, NUMBERS, "lambda name: pm.HalfNormal(name, 1)"),
     ):
         for name, function in given.items():
             if name not in known:
                 raise DxtopicsError(f"{option}= has no {name!r}. Choose from {', '.join(known)}.")
-            if 0 in shapes.get(name, ()):
+            if not any(name in _fields(design, term) for term in kept):
                 raise DxtopicsError(f"This model has no {name}, so {option}= cannot change it.")
             if not callable(function):
                 raise DxtopicsError(
                     f"{option}[{name!r}] must be a function that declares a variable, such as {example}. "
                     "To change a fixed scale, use TopicModel(priors=Priors(...))."
                 )
-    if both := [name for name in hyperpriors if name.removesuffix("_mean") in priors]:
+    used = {field for term in kept if term not in priors for field in _fields(design, term)}
+    if both := [name for name in hyperpriors if name not in used]:
         raise DxtopicsError(f"priors= replaces the term that the hyperprior {both[0]!r} belongs to. Give only one.")
 
 
-def _replaced(model: pm.Model, name: str, prior: Declare, shape: tuple[int, ...]) -> Any:
+def _fields(design: Design, name: str) -> set[str]:
+    """The fields of `Priors` that a term's prior depends on."""
+    fields = {name, f"{name}_mean"}
+    if (lengthscale := TERMS[name].lengthscale) and name not in design.priors.covariance:
+        fields.add(lengthscale)
+    is_mixture = name == "affinity" and (design.priors.strong_share or "strong_share" in design.priors.learned)
+    return fields | STRONG.keys() if is_mixture else fields
+
+
+def _term(design: Design, name: str, start: Floats, random: Mapping[str, Tensor]) -> Tensor:
+    """A term with its own prior, in which the `random` fields of `Priors` are variables."""
+    fixed = vars(design.priors.fixed())
+    field = fixed | {key: random[key] for key in _fields(design, name) & random.keys()}
+    scale = field[name]
+    if "strong_share" in _fields(design, name):
+        # A random scale multiplies both parts of the mixture, as it does in `fit`'s own NUTS.
+        strong = field["strong_share"], field["strong_mean"] / fixed[name], field["strong_sd"] / fixed[name]
+        z = _started(name, start, "NormalMixture", _draw_mixture, _mixture_density, *strong)
+    else:
+        z = _started(name, start, "Normal", pm.Normal.dist, _normal_density, 0.0, 1.0)
+    if (lengthscale := TERMS[name].lengthscale) in _fields(design, name) & random.keys():
+        z = _at_lengthscale(design, name, z, field[lengthscale])
+    if name == "covariate_effect":
+        # Under this name a fit's posterior holds contrasts. PyMC recomputes what depends on a shared variable, and so
+        # does not take them for the term.
+        scale = scale * shared(np.float64(1))
+    return pm.Deterministic(name, field.get(f"{name}_mean", 0.0) + scale * z, dims=DIMS[name])
+
+
+def _started(name: str, start: Floats, family: str, draw: Tensor, density: Tensor, *parameters: Tensor) -> Tensor:
+    """A term's z, whose support point is `start`. Given an `initval` instead, PyMC refuses to copy the model."""
+    return pm.CustomDist(
+        f"{name}_z",
+        *(pt.as_tensor(each, dtype="float64") for each in parameters),
+        dist=lambda *given: draw(*given[:-1], size=given[-1]),
+        logp=density,
+        support_point=lambda *_: pt.as_tensor(start),
+        class_name=family,
+        shape=start.shape,
+        dims=DIMS[name],
+    )
+
+
+def _normal_density(value: Tensor, mean: Tensor, sd: Tensor) -> Tensor:
+    return -0.5 * pt.square((value - mean) / sd) - pt.log(sd) - _LOG_ROOT_TWO_PI
+
+
+def _mixture_density(value: Tensor, share: Tensor, mean: Tensor, sd: Tensor) -> Tensor:
+    ordinary = pt.log1p(-share) - 0.5 * pt.square(value) - _LOG_ROOT_TWO_PI
+    return ordinary + pt.softplus(pt.log(share) + _normal_density(value, mean, sd) - ordinary)
+
+
+def _draw_mixture(share: Tensor, mean: Tensor, sd: Tensor, size: Tensor) -> Tensor:
+    z = pm.Normal.dist(size=size)
+    return pt.switch(pm.Uniform.dist(size=size) < share, mean + sd * z, z)
+
+
+def _replaced(declared: pm.Model, name: str, prior: Tensor, shape: tuple[int, ...]) -> Tensor:
     term = prior(name, dims=DIMS[name])
-    if term is not model.named_vars.get(name) or tuple(model.named_vars_to_dims.get(name, ())) != DIMS[name]:
+    if term is not declared.named_vars.get(name) or tuple(declared.named_vars_to_dims.get(name, ())) != DIMS[name]:
         raise DxtopicsError(
             f"priors[{name!r}] must return a variable with the name and the dims that it is given: {DIMS[name]}, "
             f"of shape {shape}."
@@ -97,52 +136,10 @@ def _replaced(model: pm.Model, name: str, prior: Declare, shape: tuple[int, ...]
     return term
 
 
-def _at_lengthscale(design: Design, name: str, z: Any, lengthscale: Any) -> Any:
+def _at_lengthscale(design: Design, name: str, z: Tensor, lengthscale: Tensor) -> Tensor:
     """Coefficients on the design's frozen basis, distributed as those of a process with another lengthscale."""
-    basis = design.topic_basis if name == "topic_age" else design.age_basis
-    project, ages = np.linalg.pinv(basis), design.grid.ages
-    covariance = project @ pt.exp(-0.5 * (ages[:, None] - ages) ** 2 / lengthscale**2) @ project.T
+    project, ages = np.linalg.pinv(design.basis(name)), design.grid.ages
+    trend = trend_covariance(ages) if name in AGE_PROCESSES else 0.0
+    covariance = project @ (pt.exp(-0.5 * (ages[:, None] - ages) ** 2 / lengthscale**2) + trend) @ project.T
     root = pt.linalg.cholesky(covariance + 1e-9 * np.eye(len(project)))
     return root @ z if DIMS[name][-1] == "topic" else z @ root.T
-
-
-def onset_ages(cohort: Cohort, design: Design) -> Floats:
-    """(person, disease): the age of each first diagnosis, or death, that the model counts as an event; else 0."""
-    shard, people, diagnoses = encode(cohort, design), cohort.people, cohort.diagnoses
-    ages = np.zeros((len(cohort), len(design.diseases)))
-    column = pd.Index(design.diseases).get_indexer(cohort.codes.index)[diagnoses["code"].cat.codes.to_numpy()]
-    ages[diagnoses["person"].cat.codes.to_numpy()[column >= 0], column[column >= 0]] = diagnoses["age"][column >= 0]
-    if design.has_death:
-        ages[:, -1] = people["exit_age"]
-    is_event = np.zeros(ages.shape, dtype=bool)
-    is_event[shard.row[shard.owner[shard.is_event]], shard.disease[shard.is_event]] = True
-    ages[~is_event] = 0
-    return ages
-
-
-def _histories(name: str, cohort: Cohort, design: Design, tables: Tables) -> Any:
-    """The observed variable. Each bin's active topic is summed out of its density, and drawn in its draws."""
-    observed = onset_ages(cohort, design)
-    log_likelihood = ops.log_likelihood_of(encode(cohort, design), design)
-    draw = ops.DrawHistories(lambda at, rng: onset_ages(replicate(cohort, design, at, rng), design), observed.shape)
-
-    def dist(*arguments: Any) -> Any:
-        return draw(*arguments[:-1], pm.Uniform.dist(0, 2.0**53))
-
-    def logp(value: Any, *at: Any) -> Any:
-        if not isinstance(value, Constant) or not np.array_equal(value.data, observed):
-            raise DxtopicsError(
-                "This model gives the density of its own people's histories only. For others, use "
-                "TopicModel.from_design(cohort, fit.design).to_pymc()."
-            )
-        return log_likelihood(Tables(*at))
-
-    return pm.CustomDist(
-        name,
-        *tables,
-        dist=dist,
-        logp=logp,
-        signature=",".join(f"({','.join(dims)})" for dims in TABLE_DIMS.values()) + "->(disease)",
-        observed=observed,
-        dims=("person", "disease"),
-    )

@@ -78,7 +78,7 @@ def test_loo_leaves_out_a_persons_whole_weight(nuts, people):
     fit = dx.Fit(nuts.design, nuts.idata.copy(), dx.TopicModel.from_design(weighted, nuts.design))
     result, values = leave_one_out(fit, None), fit.add_log_likelihood().idata["log_likelihood"]["histories"]
     ratios = -values.to_numpy().reshape(-1, len(weighted))
-    plain = logsumexp(ratios - ratios / result.weight, axis=0) - logsumexp(ratios, axis=0)
+    plain = logsumexp(ratios - ratios / values["weight"].to_numpy(), axis=0) - logsumexp(ratios, axis=0)
     assert np.median(np.abs(result.log_density - plain)) < 0.005
     assert result.in_sample == pytest.approx(nuts.log_likelihood().to_numpy(), abs=0.15)
 
@@ -97,7 +97,7 @@ def test_loo_after_loading_and_what_is_saved(nuts, one_topic, people, tmp_path, 
 
     expected = dx.compare({"one": one_topic, "two": fit})
     loaded.add_log_likelihood(people[0].take(np.arange(len(people[0]))[::-1]), draws=200)
-    assert az.loo(loaded.idata).elpd == pytest.approx(expected.loc["two", "elpd"], abs=0.5)
+    assert az.loo(loaded.idata, reff=1.0).elpd == pytest.approx(expected.loc["two", "elpd"], abs=0.5)
     loaded.save(path, log_likelihood=True)
     assert dx.compare({"one": one_topic, "two": dx.load(path)})["dse"].tolist() == pytest.approx(
         expected["dse"].tolist()
@@ -120,11 +120,9 @@ def test_fits_of_different_observations_are_refused(em, people, rows, options, m
         dx.compare({"ours": em, "other": other}, test=people[1])
 
 
-def test_unsound_comparisons_are_refused(em, advi, nuts, people):
+def test_unsound_comparisons_are_refused(em, nuts, people):
     moved = nuts.recalibrate(people[1])
     for arguments, message in (
-        (({"em": em, "nuts": nuts},), "needs NUTS draws"),
-        (({"advi": advi},), "needs NUTS draws"),
         (({"em": em}, people[0]), "were in the training cohort"),
         (({"em": em}, people[0].take(range(50))), "50 of the test people"),
         (([em, nuts],), "fits by name"),
@@ -137,6 +135,23 @@ def test_unsound_comparisons_are_refused(em, advi, nuts, people):
         em.add_log_likelihood()
     # Other people who happen to have the same ids are welcome.
     assert len(dx.compare({"em": em}, dx.simulate(em, 100))) == 1
+
+
+def test_without_test_people_em_and_advi_are_scored_as_by_refits_from_scratch(em, advi, one_topic, people, tmp_path):
+    em.save(tmp_path / "fit.nc")
+    shuffled = people[0].take(np.random.default_rng(0).permutation(len(people[0])))
+    table = dx.compare({"em": dx.load(tmp_path / "fit.nc"), "advi": advi, "one": one_topic}, cohort=shuffled, folds=4)
+    assert table.index[-1] == "one"
+    refits = (
+        (dx.fit(dx.TopicModel.from_design(train, em.design), direct_effects=False), test)
+        for train, test in people[0].folds(4)
+    )
+    cold = sum(float(fit.log_likelihood(test).sum()) for fit, test in refits)
+    optimism = float(em.log_likelihood().sum()) - cold
+    assert table.loc[["em", "advi"], "elpd"].to_numpy() == pytest.approx(cold, abs=0.1 * optimism)
+    assert dx.compare({"em": em})["folds"].item() == 10
+    with pytest.raises(dx.DxtopicsError, match="not both"):
+        dx.compare({"em": em}, people[1], folds=3)
 
 
 def test_cross_validation_finds_the_true_number():
