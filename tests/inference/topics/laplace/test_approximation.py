@@ -82,15 +82,15 @@ def test_regrouped_people_give_the_same_sums_and_samples_are_unbiased(seed):
 
 
 def weighted_fit(weigh):
-    cohort = planted_cohort(600, 4, 1, seed=0)[0]
+    cohort = planted_cohort(400, 30, 1, seed=0)[0]
     cohort.people["weight"] = weigh(cohort)
     return dx.fit(dx.TopicModel(cohort, 1, bin_width=13), direct_effects=False)
 
 
 def test_design_effects_are_those_of_each_persons_score(monkeypatch):
     def weigh(cohort):
-        early = cohort.diagnoses.query("code == 'D0000' and age < 43")["person"]
-        return np.where(cohort.people["person"].isin(early), 3.0, 1.0)
+        rarest = cohort.diagnoses["code"] == cohort.diagnoses["code"].value_counts().idxmin()
+        return np.where(cohort.people["person"].isin(cohort.diagnoses["person"][rarest]), 3.0, 1.0)
 
     fit = weighted_fit(weigh)
     shards, layout, z = fit.model.shards, fit.layout, fit.draws.centre
