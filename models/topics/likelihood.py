@@ -3,6 +3,9 @@
 import math
 import warnings
 from collections.abc import Iterable
+from functools import cached_property, reduce
+from itertools import pairwise
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +16,20 @@ from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.models.topics.compiled.kernel import run_kernel
 from dxtopics.models.topics.compiled.lanes import lanes_for
 from dxtopics.models.topics.compiled.sums import COUNTS, GRADIENT, Counts, Pass
-from dxtopics.models.topics.compiled.tables import Tables
+from dxtopics.models.topics.compiled.tables import TABLE_DIMS, Tables
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.people.encoding import encode
 from dxtopics.models.topics.people.parts import LocalParts, Parts
 from dxtopics.models.topics.people.shard import Shard, divide
 
 _PEOPLE_PER_PAIR_OF_SHARDS = 50_000
+_BINS_PER_PAIR_OF_PARTS = 150_000
+# A small cohort's pass is divided into up to this many parts: by age if it has this many diseases × ages.
+_RANGES, _CELLS_FOR_RANGES = 8, 8_000
+_AGE_AXES: dict[type, dict[str, int]] = {
+    Tables: {name: dims.index("age") for name, dims in TABLE_DIMS.items() if "age" in dims},
+    Counts: {"cases": 1, "expected": 1, "prior": 0, "posterior": 0, "baseline_information": 0},
+}
 
 
 class Sums(NamedTuple):
@@ -34,15 +44,65 @@ def run_pass(shard: Shard, design: Design, tables: Tables, detail: int = GRADIEN
     return run_kernel(lanes_for(design.n_topics), tables, design.topic_basis, shard, detail)
 
 
-def shard_sums(shard: Shard, design: Design, tables: Tables, with_counts: bool) -> Sums:
-    result = run_pass(shard, design, tables, COUNTS if with_counts else GRADIENT)
+def shard_sums(shard: Shard, design: Design, tables: Tables, with_counts: bool, ages: slice = slice(None)) -> Sums:
+    """With `ages`, the shard holds those bins alone, and so do the sums."""
+    by_age = {name: _at(getattr(tables, name), axis, ages) for name, axis in _AGE_AXES[Tables].items()}
+    lanes, detail = lanes_for(design.n_topics), COUNTS if with_counts else GRADIENT
+    result = run_kernel(lanes, tables._replace(**by_age), design.topic_basis[ages], shard, detail)
     return Sums(
         float((shard.weight * result.log_likelihood).sum()), result.gradient, result.counts if with_counts else None
     )
 
 
+def _at(table: Floats, axis: int, ages: slice) -> Floats:
+    return np.ascontiguousarray(table[(*[slice(None)] * axis, ages)])
+
+
+class _ShardsByAge(LocalParts):
+    """A small cohort with many diseases. Its passes are divided by age, since every part would remake the same tables.
+
+    The log-likelihood is a sum over bins, so each range of ages needs only its own tables.
+    """
+
+    def __init__(self, whole: Shard, count: int, n_ages: int) -> None:
+        super().__init__(divide(whole, count))
+        self.whole, self.n_ages = whole, n_ages
+
+    @cached_property
+    def ranges(self) -> LocalParts:
+        whole, size = self.whole, self.n_ages + 1
+
+        def present(since: Floats, until: Floats) -> Floats:
+            changes = np.bincount(since.astype(int), minlength=size) - np.bincount(until.astype(int), minlength=size)
+            return np.asarray(changes.cumsum()[:-1])
+
+        # A bin costs about as much for its person as for three of their earlier diagnoses.
+        until = whole.exit[whole.owner]
+        cost = (1 + 3 * present(whole.entry, whole.exit) + present(np.minimum(whole.active, until), until)).cumsum()
+        cuts = np.unique([0, *np.searchsorted(cost, cost[-1] * np.arange(1, _RANGES) / _RANGES), self.n_ages]).tolist()
+        return LocalParts([slice(*pair) for pair in pairwise(cuts)]).map(
+            lambda ages: (whole.within(ages.start, ages.stop), ages)
+        )
+
+    def sums(self, design: Design, tables: Tables, with_counts: bool) -> Sums:
+        found = list(self.ranges.results(lambda part: shard_sums(part[0], design, tables, with_counts, part[1])))
+        counts = _over_ages([each.counts for each in found]) if with_counts else None
+        return Sums(sum(each.log_likelihood for each in found), _over_ages([each.gradient for each in found]), counts)
+
+
+def _over_ages[T: (Tables, Counts)](parts: list[T]) -> T:
+    """Sums for consecutive ranges of ages, as one."""
+    kind, joined = type(parts[0]), {}
+    for name, fields in zip(kind._fields, zip(*parts, strict=True), strict=True):
+        axis = _AGE_AXES[kind].get(name)
+        joined[name] = reduce(iadd, fields) if axis is None else np.concatenate(fields, axis)
+    return kind(**joined)
+
+
 def sums(shards: Parts, design: Design, tables: Tables, with_counts: bool = False) -> Sums:
     """One pass over everyone."""
+    if isinstance(shards, _ShardsByAge):
+        return shards.sums(design, tables, with_counts)
     return shards.sum(shard_sums, design, tables, with_counts)  # type: ignore[no-any-return]
 
 
@@ -51,7 +111,13 @@ def local_shards(cohort: Cohort, design: Design) -> LocalParts:
     if not len(cohort):
         raise DxtopicsError("The cohort is empty: it has no people.")
     warn_outside_grid(design, *outside_grid(cohort, design))
-    return LocalParts(divide(encode(cohort, design), 2 * math.ceil(len(cohort) / _PEOPLE_PER_PAIR_OF_SHARDS)))
+    whole, n_ages = encode(cohort, design), design.grid.count
+    count, cells = 2 * math.ceil(len(cohort) / _PEOPLE_PER_PAIR_OF_SHARDS), len(design.diseases) * n_ages
+    # Each part should be worth the cost of handing it to a thread.
+    worthwhile = min(2 * (int((whole.exit - whole.entry).sum()) // _BINS_PER_PAIR_OF_PARTS), _RANGES)
+    if count < _RANGES and cells >= _CELLS_FOR_RANGES and n_ages >= 2 * _RANGES:
+        return _ShardsByAge(whole, count, n_ages)
+    return LocalParts(divide(whole, max(count, worthwhile)))
 
 
 def outside_grid(cohort: Cohort, design: Design) -> tuple[int, float]:

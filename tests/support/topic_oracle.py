@@ -152,7 +152,7 @@ def dense_log_likelihood(cohort, design, z):
     return result
 
 
-def planted_cohort(people, diseases, clusters, seed):
+def planted_cohort(people, diseases, clusters, seed, per_person=8):
     """A cohort with known clusters of diseases, and each code's cluster."""
-    table, diagnoses, truth = planted.make_cohort(people, diseases, clusters, seed)
+    table, diagnoses, truth = planted.make_cohort(people, diseases, clusters, seed, per_person)
     return dx.read_cohort(diagnoses, people=table), truth.set_index("code")["cluster"]

@@ -10,12 +10,12 @@ from dxtopics.inference.topics.em.steps import Acceleration, Point, climb, e_ste
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
 
-# The steps between updates of the curvature and of the scales, and over which gains are compared.
-_WINDOW = 5
+# The steps over which gains are compared, and those between updates of the curvature and of the scales.
+_WINDOW, _REFRESH = 5, 4
 # The curvature changes quickly at first, so it is updated at each of this many steps.
-_EARLY_STEPS = 3
+_EARLY_STEPS = 1
 # The scales are updated at most this often, and are frozen no sooner than this step.
-_SCALE_ROUNDS, _SETTLING_STEPS = 8, 20
+_SCALE_ROUNDS, _SETTLING_STEPS = 12, 12
 # A scale has settled when it moves by less than this much plus this share of itself.
 _SETTLED_MOVE, _SETTLED_SHARE = 0.02, 0.04
 # The share of a run whose gain is taken to remain. Plain steps close the gap only like 1/n, so for them it is half.
@@ -76,7 +76,7 @@ class Ascent:
         if point.counts is not None:
             self.curvature = Curvature(layout, point.z, point.counts)
         # The curvature changes slowly, and costs about as much as a pass over a small cohort.
-        with_counts = self.iterations < _EARLY_STEPS or (self.iterations + 1) % _WINDOW == 0
+        with_counts = self.iterations < _EARLY_STEPS or (self.iterations + 1) % _REFRESH == 0
         reached = None
         if self.acceleration:
             reached = climb(self.shards, layout, point, self.acceleration.move(point, self.curvature), with_counts)
@@ -112,7 +112,7 @@ class Ascent:
         A run that starts from another fit is `settled` already.
         """
         while names and self.checkpoint.rounds < _SCALE_ROUNDS:
-            for _ in range(_WINDOW):
+            for _ in range(_REFRESH):
                 self.step()
             old, point = self.layout, self.counted()
             new = update_scales(old, point.z, Curvature(old, point.z, point.counts), names)

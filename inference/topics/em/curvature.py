@@ -7,6 +7,11 @@ from dxtopics.inference.topics.em.disease_blocks import DiseaseBlocks, sure_shar
 from dxtopics.models.topics.compiled.sums import Counts
 from dxtopics.models.topics.parameters import Layout
 
+# The terms that move many diseases or people at once overlap the blocks and each other, so whole steps would overshoot.
+_DAMPING = dict.fromkeys(("age_trend", "topic_level"), 0.1) | dict.fromkeys(
+    ("baseline", "baseline_age", "carryover", "evidence_weight", "decay"), 0.5
+)
+
 
 class Curvature:
     """An approximation to minus the Hessian of the log posterior at z, cheap to invert.
@@ -72,7 +77,9 @@ class Curvature:
         curves = np.einsum("kij,jk->ik", self.baseline_inverse, np.vstack([given["baseline"], given["baseline_age"]]))
         result["baseline"][:], result["baseline_age"][:] = curves[0], curves[1:]
 
-        if "group_affinity" in given:
+        for name, share in _DAMPING.items():
+            result[name] *= share
+        if self.pools.size:
             self._pool(given, result)
         if self.shares_basis:
             self._trade(given, result, ("age_trend",), "disease_age", n_diseases)

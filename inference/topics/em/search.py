@@ -96,7 +96,7 @@ class _Search:
     def run(self, seed: int, restarts: int, start: Fitted | None) -> None:
         model, (nats, max_iterations, _) = self.model, self.settings
         layout = first_layout(model.design)
-        learned, starts = model.design.priors.learned, Starts(model.shards, layout.design, seed)
+        learned, starts = model.design.priors.learned, Starts(model, seed)
         if start is None:
             first = self._warm_up(Checkpoint(layout, starts.draw(layout)), learned)
         else:

@@ -12,19 +12,23 @@ from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
-from dxtopics.models.topics.people.parts import Parts
 
 # ψ starts this much higher in a code's own cluster, with this much noise in the first start and in later ones.
 _OWN_AFFINITY, _FIRST_NOISE, _LATER_NOISE = 2.5, 0.05, 0.2
-_FIRST_AFFINITY = 0.4
-_CARRYOVER = -2.0
-# On the log scale, a quiet topic starts this much less potent and more common.
-_QUIETNESS = 1.0
+_FIRST_SCALE = 0.4
+# The other terms start where fits tend to end. That saves half of the steps.
+_CLUSTER_WEIGHT, _LASTING_EVIDENCE = -1.4, 1.5
+_USUAL_BASELINE, _USUAL_CARRYOVER, _SPARE_LEVELS = 3.5, -4.5, (0.3, 1.3)
 
 
 def first_layout(design: Design) -> Layout:
     """The priors at which a search begins. Each code is expected to be strong in about one topic."""
-    shape = {"affinity": _FIRST_AFFINITY, "strong_share": 1 / (design.n_topics + 2), "strong_mean": _OWN_AFFINITY}
+    shape = {
+        "affinity": _FIRST_SCALE,
+        "disease_age": _FIRST_SCALE,
+        "strong_share": 1 / (design.n_topics + 2),
+        "strong_mean": _OWN_AFFINITY,
+    }
     shape = {name: value for name, value in shape.items() if name in design.priors.learned}
     return Layout(replace(design, priors=replace(design.priors, **shape).fixed()))
 
@@ -32,8 +36,8 @@ def first_layout(design: Design) -> Layout:
 class Starts:
     """The best guess first, then guesses with more chance in them."""
 
-    def __init__(self, shards: Parts, design: Design, seed: int) -> None:
-        self.shards, self.design, self.seed = shards, design, seed
+    def __init__(self, model: TopicModel, seed: int) -> None:
+        self.shards, self.design, self.crude, self.seed = model.shards, model.design, model.crude, seed
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -44,7 +48,7 @@ class Starts:
         """The start with this number. Later ones deal the codes out at random, or shake the clustering, in turn."""
         n_topics, rng = self.design.n_topics, np.random.default_rng([self.seed, number])
         values = layout.values(np.zeros(layout.size))
-        values["topic_level"][:] = 0
+        values["topic_level"][:], values["age_trend"][:] = 0, self._age_trend(layout)
         if n_topics == 1:
             return layout.standardise(values)
         if number == 0:
@@ -56,13 +60,22 @@ class Starts:
         affinity = _OWN_AFFINITY * (member & ~member.all(0))
         values["affinity"][:] = affinity + rng.normal(0, _LATER_NOISE if number else _FIRST_NOISE, member.shape)
         values["topic_level"][:] = -np.log(np.exp(values["affinity"]).mean())
-        values["carryover"][:] = _CARRYOVER
-        # Topics without a cluster start apart in potency, the first of them quiet.
+        values["baseline"][:] = values["carryover"][:] = _CLUSTER_WEIGHT
+        values["decay"][-1] = _LASTING_EVIDENCE
+        # The first topic without a cluster takes most of the time. Any others start apart from it in potency.
         spare = np.flatnonzero(~affinity.any(0))
-        quietness = _QUIETNESS * np.linspace(1, -1, len(spare))
-        values["topic_level"][spare] -= quietness
-        values["baseline"][spare] = quietness
+        values["topic_level"][spare] += np.linspace(*_SPARE_LEVELS, len(spare))
+        values["baseline"][spare[:1]], values["carryover"][spare[:1]] = _USUAL_BASELINE, _USUAL_CARRYOVER
         return layout.standardise(values)
+
+    def _age_trend(self, layout: Layout) -> Floats:
+        """The curve nearest to the log of all diseases' cases over those expected at constant rates."""
+        basis, cases = self.design.basis("age_trend"), self.crude.cases_by_age.sum((0, 1))
+        expected = np.logaddexp(0, self.design.base) @ self.crude.exposure_by_age.sum(0)
+        weighted, ridge = basis.T * cases, np.eye(basis.shape[1]) / layout.scales["age_trend"] ** 2
+        return np.asarray(
+            np.linalg.solve(weighted @ basis + ridge, weighted @ np.log((cases + 0.5) / (expected + 0.5)))
+        )
 
 
 def continued_start(model: TopicModel, earlier: Fitted) -> tuple[Layout, Floats]:

@@ -42,7 +42,15 @@ from dxtopics.models.topics.compiled.theta import (
     lag,
     topic_weights,
 )
-from dxtopics.models.topics.compiled.tiles import LARGEST_PRODUCT, Tile, close_tile, empty_tile, move_tile, open_tile
+from dxtopics.models.topics.compiled.tiles import (
+    LARGEST_PRODUCT,
+    Tile,
+    close_group,
+    close_tile,
+    empty_tile,
+    open_group,
+    open_tile,
+)
 from dxtopics.models.topics.people.shard import Shard
 
 # Products stay in range while the log chance of no diagnosis, and the chance of the bin's diagnoses, are above these.
@@ -85,7 +93,8 @@ class _Records(NamedTuple):
 def run_kernel(lanes: Lanes, tables: Tables, basis: Floats, people: Shard, detail: int) -> Pass:
     """One serial pass over a shard. `basis` is the design's topic basis."""
     (n_diseases, n_ages), n_topics = tables.common.shape, tables.level.shape[1]
-    found, tile = empty_pass(lanes, tables, len(people.row), detail), empty_tile(lanes, n_diseases, n_ages)
+    found = empty_pass(lanes, tables, len(people.row), detail)
+    tile = empty_tile(lanes, n_diseases, n_ages, len(tables.stratum))
     size = len(tile.quiet.array)
     bins = _Bins(
         zeros(lanes, (size,)), zeros(lanes, (size,)), zeros(lanes, (size,)), zeros(lanes, (size,)), np.empty(size)
@@ -94,13 +103,25 @@ def run_kernel(lanes: Lanes, tables: Tables, basis: Floats, people: Shard, detai
     is_topic = padded(lanes, np.ones((1, n_topics)))[0]
     for start in range(0, n_ages, size):
         stop = min(start + size, n_ages)
-        move_tile(tile, start, stop, curves, is_topic)
+        open_tile(tile, start, stop, curves, is_topic)
         for group in range(len(people.contrasts)):
-            open_tile(lanes, tile, stop - start, curves, people, group)
+            if not _is_present(people, group, start, stop):
+                continue
+            open_group(lanes, tile, stop - start, curves, people, group, found)
             _visit(lanes, tile, bins, start, stop, weights, is_topic, people, group, found, detail)
-            close_tile(lanes, tile, start, stop, basis, people.contrasts[group], found, detail)
+            close_group(lanes, tile, stop - start)
+        close_tile(lanes, tile, start, stop, curves, found, detail)
     result: Pass = unpadded_pass(found, n_topics)
     return result
+
+
+@inlined
+def _is_present(people: Shard, group: int, start: int, stop: int) -> bool:
+    """Whether anyone in a group is followed at these ages."""
+    for i in range(people.group_start[group], people.group_start[group + 1]):
+        if people.entry[i] < stop and people.exit[i] > start:
+            return True
+    return False
 
 
 @lean
@@ -271,6 +292,7 @@ def _credit_records(
                 its = at_least(tile.odds[d, s], _LOWEST_ODDS)
                 case *= at_risk * its / ((1.0 + its) * (0.0 - expm1(-at_risk * log1p(its))))
             tile.cases[d, s] += case
+            tile.totals[0, d] += total(case)
         evidence, pulled = weights.evidence[code], full(lanes, 0.0)
         for t in range(max(first, known), last):
             from_record = bins.pull[t - start] * evidence_weight(weights, evidence, onset, t)

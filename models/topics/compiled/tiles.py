@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from dxtopics.arrays import Floats
-from dxtopics.models.topics.compiled.beta import Curves, shared_logit, stratum_offset
+from dxtopics.models.topics.compiled.beta import Curves, shared_logit
 from dxtopics.models.topics.compiled.lanes import (
     Lanes,
     Rows,
@@ -13,7 +15,6 @@ from dxtopics.models.topics.compiled.lanes import (
     compiled,
     exp,
     full,
-    largest,
     lean,
     log,
     total,
@@ -28,34 +29,44 @@ LARGEST_PRODUCT = 1e100
 
 
 class Tile(NamedTuple):
-    """Tables for one group of people, indexed from the first of the tile's ages. The spare disease has odds 0."""
+    """Tables indexed from the first of the tile's ages. The spare disease has odds 0."""
 
-    shared_odds: Rows  # (disease + 1, age) before the group's strata and eligibility
+    shared_odds: Rows  # (disease + 1, age) before a group's strata and eligibility
+    cases: Rows  # (disease + 1, age) over all groups so far
+    expected: Rows  # (disease + 1, age) over all groups so far: time at risk × β
+    totals: Floats  # (2, disease) those two, summed over ages and topics
+    # The rest belong to one group of people.
+    contrasts: Floats  # (stratum,)
+    offsets: Floats  # (disease,) what they add to logit β
     odds: Rows  # (disease + 1, age)
     log_quiet: Rows  # (age,) the log chance of no diagnosis, with every disease at risk
     quiet: Rows  # (age,) that chance
     exposure: Rows  # (age,) expected time at risk
     removed: Rows  # (disease + 1, age) the part of it spent without that disease at risk
-    cases: Rows  # (disease + 1, age)
 
 
 @compiled
-def empty_tile(lanes: Lanes, n_diseases: int, n_ages: int) -> Tile:
-    size = min(max(_TILE_CELLS // (n_diseases * len(lanes)), _FEWEST_AGES), n_ages)
+def empty_tile(lanes: Lanes, n_diseases: int, n_ages: int, n_strata: int) -> Tile:
+    most = max(_TILE_CELLS // (n_diseases * len(lanes)), _FEWEST_AGES)
+    size = math.ceil(n_ages / math.ceil(n_ages / most))
     by_age, by_disease = (size,), (n_diseases + 1, size)
     return Tile(
         shared_odds=zeros(lanes, by_disease),
+        cases=zeros(lanes, by_disease),
+        expected=zeros(lanes, by_disease),
+        totals=np.zeros((2, n_diseases)),
+        contrasts=np.zeros(n_strata),
+        offsets=np.zeros(n_diseases),
         odds=zeros(lanes, by_disease),
         log_quiet=zeros(lanes, by_age),
         quiet=zeros(lanes, by_age),
         exposure=zeros(lanes, by_age),
         removed=zeros(lanes, by_disease),
-        cases=zeros(lanes, by_disease),
     )
 
 
 @lean
-def move_tile(tile: Tile, start: int, stop: int, curves: Curves, is_topic: Vector) -> None:
+def open_tile(tile: Tile, start: int, stop: int, curves: Curves, is_topic: Vector) -> None:
     """Fill in the odds that all groups share, for the ages from `start` to `stop`."""
     for d in range(len(curves.common)):
         for t in range(start, stop):
@@ -63,46 +74,70 @@ def move_tile(tile: Tile, start: int, stop: int, curves: Curves, is_topic: Vecto
 
 
 @lean
-def open_tile(lanes: Lanes, tile: Tile, size: int, curves: Curves, people: Shard, group: int) -> None:
+def _set_contrast(tile: Tile, curves: Curves, column: int, contrast: float, found: Pass) -> None:
+    """Move one stratum contrast, and the offsets with it.
+
+    Neighbouring groups differ in few contrasts, even among hundreds. So Σ contrast × a group's sum is taken by parts:
+    each change of a contrast is charged with the running total so far.
+    """
+    before = tile.contrasts[column]
+    if contrast != before:
+        tile.contrasts[column] = contrast
+        for d in range(len(tile.offsets)):
+            tile.offsets[d] += (contrast - before) * curves.stratum[column, d]
+            found.gradient.stratum[column, d] -= (contrast - before) * (tile.totals[0, d] - tile.totals[1, d])
+            found.counts.stratum_expected[column, d] -= (contrast**2 - before**2) * tile.totals[1, d]
+
+
+@lean
+def open_group(lanes: Lanes, tile: Tile, size: int, curves: Curves, people: Shard, group: int, found: Pass) -> None:
     """Fill in a group's odds, and its chance of no diagnosis."""
-    odds, log_quiet, quiet = tile.odds, tile.log_quiet, tile.quiet
-    contrasts, eligible = people.contrasts[group], people.eligible[group]
+    odds, log_quiet, quiet, eligible = tile.odds, tile.log_quiet, tile.quiet, people.eligible[group]
+    for column in range(len(tile.contrasts)):
+        _set_contrast(tile, curves, column, people.contrasts[group, column], found)
     for s in range(size):
-        quiet[s], log_quiet[s], tile.exposure[s] = full(lanes, 1.0), full(lanes, 0.0), full(lanes, 0.0)
+        quiet[s], tile.exposure[s] = full(lanes, 1.0), full(lanes, 0.0)
     for d in range(len(eligible)):
-        ratio = math.exp(stratum_offset(curves, contrasts, d)) if eligible[d] else 0.0
+        ratio = math.exp(tile.offsets[d]) if eligible[d] else 0.0
         for s in range(size):
             odds[d, s] = ratio * tile.shared_odds[d, s]
-            quiet[s] *= 1.0 + odds[d, s]
-            if d == len(eligible) - 1 or largest(quiet[s]) > LARGEST_PRODUCT:
-                log_quiet[s] -= log(quiet[s])
-                quiet[s] = full(lanes, 1.0)
+            quiet[s] += quiet[s] * odds[d, s]
     for s in range(size):
+        log_quiet[s] = 0.0 - log(quiet[s])
+        if not total(quiet[s]) < LARGEST_PRODUCT:
+            log_quiet[s] = full(lanes, 0.0)
+            for d in range(len(eligible)):
+                log_quiet[s] -= log(1.0 + odds[d, s])
         quiet[s] = exp(log_quiet[s])
 
 
 @lean
-def close_tile(
-    lanes: Lanes, tile: Tile, start: int, stop: int, basis: Floats, contrasts: Floats, found: Pass, detail: int
-) -> None:
-    """Add a group's gradient for logit β, expected cases less expected exposure × β, and clear the tile."""
-    odds, removed, cases = tile.odds, tile.removed, tile.cases
-    gradient, counts, zero = found.gradient, found.counts, full(lanes, 0.0)
-    for d in range(len(gradient.common)):
-        excess_sum, expected_sum = zero, zero
-        for t in range(start, stop):
-            s = t - start
+def close_group(lanes: Lanes, tile: Tile, size: int) -> None:
+    """Add up the cases that the group's time at risk leads one to expect."""
+    odds, removed, zero = tile.odds, tile.removed, full(lanes, 0.0)
+    for d in range(len(tile.offsets)):
+        summed = zero
+        for s in range(size):
             expected = (tile.exposure[s] - removed[d, s]) * odds[d, s] / (1.0 + odds[d, s])
-            excess = cases[d, s] - expected
+            tile.expected[d, s] += expected
+            removed[d, s], summed = zero, summed + expected
+        tile.totals[1, d] += total(summed)
+
+
+@lean
+def close_tile(lanes: Lanes, tile: Tile, start: int, stop: int, curves: Curves, found: Pass, detail: int) -> None:
+    """Add the gradient for logit β, expected cases less expected exposure × β, and clear the tile."""
+    gradient, counts, zero = found.gradient, found.counts, full(lanes, 0.0)
+    for column in range(len(tile.contrasts)):
+        _set_contrast(tile, curves, column, 0.0, found)
+    for d in range(len(gradient.common)):
+        tile.totals[0, d] = tile.totals[1, d] = tile.offsets[d] = 0.0
+        for t in range(start, stop):
+            cases, expected = tile.cases[d, t - start], tile.expected[d, t - start]
+            tile.cases[d, t - start], tile.expected[d, t - start], excess = zero, zero, cases - expected
             if detail >= COUNTS:
-                counts.cases[d, t] += cases[d, s]
-                counts.expected[d, t] += at_least(expected, 0.0)
-            cases[d, s], removed[d, s] = zero, zero
-            excess_sum, expected_sum = excess_sum + excess, expected_sum + expected
-            gradient.common[d, t] += total(excess)
-            for j in range(basis.shape[1]):
-                gradient.shape[d, j] += basis[t, j] * excess
-        gradient.level[d] += excess_sum
-        for column in range(len(contrasts)):
-            gradient.stratum[column, d] += contrasts[column] * total(excess_sum)
-            counts.stratum_expected[column, d] += contrasts[column] ** 2 * total(expected_sum)
+                counts.cases[d, t], counts.expected[d, t] = cases, at_least(expected, 0.0)
+            gradient.common[d, t] = total(excess)
+            gradient.level[d] += excess
+            for j in range(curves.basis.shape[1]):
+                gradient.shape[d, j] += curves.basis[t, j] * excess

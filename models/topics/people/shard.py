@@ -64,6 +64,17 @@ class Shard(NamedTuple):
             **{name: getattr(self, name)[records] for name in _BY_RECORD},
         )
 
+    def within(self, start: int, stop: int) -> "Shard":
+        """The follow-up in the bins from `start` to `stop`, which are numbered again from 0."""
+        some = self.take(np.flatnonzero((self.entry < stop) & (self.exit > start)))
+        known = some.active <= stop
+        records = {name: getattr(some, name)[known] for name in _BY_RECORD}
+        some = some._replace(record_start=run_starts(known)[some.record_start], **records)
+        times = {name: getattr(some, name).clip(start, stop) - start for name in ("entry", "exit", "mortal")}
+        return some._replace(
+            entered=some.entered - start, onset=some.onset - start, active=some.active - start, **times
+        )
+
 
 def divide(shard: Shard, count: int) -> list[Shard]:
     """Up to `count` runs of people that cost the kernel about the same."""

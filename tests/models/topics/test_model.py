@@ -89,7 +89,9 @@ def test_the_base_rate_counts_only_time_at_risk():
 
 def test_the_gaussian_process_basis_has_the_stated_covariance(model):
     ages, basis = model.design.grid.ages, model.design.age_basis
-    np.testing.assert_allclose(basis @ basis.T, np.exp(-0.5 * ((ages[:, None] - ages) / 12) ** 2), atol=0.01)
+    line = (ages - ages.mean()) / 15
+    stated = np.exp(-0.5 * ((ages[:, None] - ages) / 12) ** 2) + np.outer(line, line)
+    np.testing.assert_allclose(basis @ basis.T, stated, atol=0.01)
 
 
 def test_new_people_get_the_frozen_scaling_and_levels():

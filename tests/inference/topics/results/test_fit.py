@@ -140,3 +140,20 @@ def test_a_failed_save_leaves_the_old_file(fit, tmp_path, monkeypatch):
     with pytest.raises(dx.DxtopicsError, match="disk full"):
         fit.save(path)
     assert path.read_text() == "earlier work" and list(tmp_path.iterdir()) == [path]
+
+
+def test_names_are_saved_shown_and_follow_their_topics(fit, tmp_path):
+    fit.with_names({0: "<lungs>"}).with_names({2: "heart"}).save(tmp_path / "fit.nc")
+    named = dx.load(tmp_path / "fit.nc")
+    assert list(named.topics()["name"]) == list(named.loadings()["topic_name"]) == ["<lungs>", "topic 1", "heart"]
+    assert "heart" in repr(named) and "&lt;lungs&gt;" in named._repr_html_() and "heart" not in repr(fit)
+    assert named.aligned_to(fit).topic_names == named.topic_names
+    for names, message in [({3: "x"}, "by topic number"), (["a"], "by topic number"), ({1: "heart"}, "the same name")]:
+        with pytest.raises(dx.DxtopicsError, match=message):
+            named.with_names(names)
+
+
+def test_a_term_that_the_curvature_does_not_know_is_refused(model, monkeypatch):
+    monkeypatch.setattr("dxtopics.inference.topics.em.curvature._diagonal_information", lambda *_: {})
+    with pytest.raises(NotImplementedError, match="no information for the term"):
+        dx.fit(model)

@@ -10,8 +10,9 @@ from topic_oracle import awkward_model, dense_bins, dense_log_likelihood, make_c
 import dxtopics as dx
 from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.models.topics.compiled.sums import ACTIVATIONS
-from dxtopics.models.topics.likelihood import by_person, local_shards, person_log_likelihood, run_pass
+from dxtopics.models.topics.likelihood import by_person, local_shards, person_log_likelihood, run_pass, sums
 from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.people.parts import LocalParts
 
 
 def fast(model, z, cohort=None):
@@ -96,3 +97,20 @@ def test_ages_on_the_edges_of_narrow_bins_stay_in_their_bin():
     model = dx.TopicModel(cohort, 1, min_cases=1, bin_width=0.1)
     assert model.design.grid.count == 7
     assert (model.crude.cases[0], model.crude.exposure[0]) == (1, pytest.approx(3))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pass_divided_by_age_equals_one_divided_by_person(seed, monkeypatch):
+    monkeypatch.setattr("dxtopics.models.topics.likelihood._CELLS_FOR_RANGES", 0)
+    model, z = awkward_model(seed)
+    assert len(model.shards.ranges.items) > 4
+    tables = Layout(model.design).tables(z)
+    by_age, by_person = (
+        sums(each, model.design, tables, True) for each in (model.shards, LocalParts(model.shards.items))
+    )
+    assert by_age.log_likelihood == pytest.approx(by_person.log_likelihood, rel=1e-12)
+    # Evidence's information is a sum of squares over whatever ages are taken together.
+    for ours, theirs in zip(
+        [*by_age.gradient, *by_age.counts[:-1]], [*by_person.gradient, *by_person.counts[:-1]], strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-10)
