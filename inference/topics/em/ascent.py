@@ -20,6 +20,8 @@ _SCALE_ROUNDS, _SETTLING_STEPS = 12, 12
 _SETTLED_MOVE, _SETTLED_SHARE = 0.02, 0.04
 # The share of a run whose gain is taken to remain. Plain steps close the gap only like 1/n, so for them it is half.
 _RECENT, _RECENT_IF_PLAIN = 0.2, 0.5
+# Until then, plain steps slow down because the easy directions are done, which says nothing of the others.
+_FEWEST_PLAIN_STEPS = 100
 
 
 def remaining_gain(trace: Sequence[float], recent: float = _RECENT) -> float:
@@ -95,14 +97,14 @@ class Ascent:
 
     def converge(self, nats: float, max_iterations: int) -> None:
         """Step at fixed scales until less than `nats` remains to be gained."""
-        recent = _RECENT if self.acceleration else _RECENT_IF_PLAIN
+        recent, fewest = (_RECENT, 0) if self.acceleration else (_RECENT_IF_PLAIN, _FEWEST_PLAIN_STEPS)
         for _ in range(max_iterations):
             if not self.step():
                 # No move helps. That is the peak only if the gradient promises no more.
                 self.stalled = not self.point.gradient @ m_step(self.point, self.curvature) / 2 < nats
                 self.converged = not self.stalled
                 return
-            if remaining_gain(self.trace, recent) < nats:
+            if len(self.trace) > fewest and remaining_gain(self.trace, recent) < nats:
                 self.converged = True
                 return
 

@@ -243,7 +243,7 @@ def test_a_weight_of_two_is_a_person_counted_twice():
 
     doubled = np.where(np.arange(len(people)) < 10, 2.0, 1.0)
     twice = total(weighted(1.0)) + total(weighted(1.0).take(np.arange(10)))
-    assert total(weighted(7 * doubled)) * doubled.mean() == pytest.approx(twice)
+    assert total(weighted(7 * doubled)) * (doubled**2).sum() / doubled.sum() == pytest.approx(twice)
 
 
 def test_plain_steps_do_not_claim_convergence_short_of_the_peak(model, fit):

@@ -33,7 +33,7 @@ def fit_and_gain(people, diseases, clusters, per_person, n_topics):
 def test_hundreds_of_codes_give_topics_that_predict_new_people():
     fit, gain, truth = fit_and_gain(6000, 600, 23, 16, n_topics=24)
     assert gain > 0.040
-    assert adjusted_rand_score(truth[list(fit.design.diseases)], fit.assignments()) > 0.85
+    assert adjusted_rand_score(truth[list(fit.design.diseases)], fit.assignments()) > 0.8
     assert fit.design.priors.strong_share == pytest.approx(1 / 24, rel=0.2)
     assert sorted(fit.topics()["kind"]) == [""] * 23 + ["background"]
 

@@ -31,7 +31,8 @@ def test_log_likelihood_equals_the_dense_oracle(seed, n_topics, width):
     model, z = awkward_model(seed, n_topics, bin_width=width)
     expected = dense_log_likelihood(model.cohort, model.design, z)
     np.testing.assert_allclose(fast(model, z), expected, rtol=0, atol=1e-9)
-    weights = model.cohort.people["weight"] / model.cohort.people["weight"].mean()
+    weights = model.cohort.people["weight"]
+    weights = weights * weights.sum() / (weights**2).sum()
     assert e_step(model.shards, Layout(model.design), z).log_likelihood == pytest.approx(weights @ expected, abs=1e-9)
 
 
