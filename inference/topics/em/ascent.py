@@ -43,6 +43,7 @@ class Ascent:
     Attributes:
         trace: The log posterior after each step since the scales last changed.
         checkpoint: The state when they did.
+        counts: The latest expected counts, which may be a few steps old.
         stalled: Whether it ended because no step rose, although the gradient was not small.
     """
 
@@ -52,7 +53,8 @@ class Ascent:
         self.shards, self.on_step = shards, on_step
         self.acceleration = Acceleration() if accelerate else None
         self.state = layout, e_step(shards, layout, z)
-        self.trace = [self.point.log_posterior]
+        assert self.point.counts is not None
+        self.trace, self.counts = [self.point.log_posterior], self.point.counts
         self.iterations = 0
         self.converged = self.stalled = False
         self.checkpoint = Checkpoint(layout, z)
@@ -76,7 +78,7 @@ class Ascent:
         """One M-step and E-step. False if no move raises the log posterior."""
         layout, point = self.state
         if point.counts is not None:
-            self.curvature = Curvature(layout, point.z, point.counts)
+            self.curvature, self.counts = Curvature(layout, point.z, point.counts), point.counts
         # The curvature changes slowly, and costs about as much as a pass over a small cohort.
         with_counts = self.iterations < _EARLY_STEPS or (self.iterations + 1) % _REFRESH == 0
         reached = None

@@ -53,7 +53,8 @@ class Curvature:
         # What a disease says about ψ, less what its own ψ can take up, is left for its pools.
         self.pools, self.variances = design.pool_basis[: len(cases)], self.blocks.variances()
         precision_of_psi = self.affinity_precision[: len(cases)] / scale["affinity"] ** 2
-        self.pool_information = self.pools.T @ (precision_of_psi * self.determined_affinity())
+        self.held = (1 - self.variances[1][:, 0] * self.affinity_precision[: len(cases)]).clip(0)
+        self.pool_information = self.pools.T @ (precision_of_psi * self.held)
         diagonal["group_affinity"] = self.pool_information
         if unknown := [name for name in layout.dims if name not in diagonal]:
             raise NotImplementedError(f"The curvature has no information for the term {unknown[0]!r}.")
@@ -85,14 +86,19 @@ class Curvature:
             self._trade(given, result, ("age_trend",), "disease_age", n_diseases)
         self._trade(given, result, ("topic_level", "carryover"), "affinity", self.affinity_precision.sum(0))
         if "disease_level" in given:
-            scale = self.layout.scales
-            slope = given["topic_level"].sum() / scale["topic_level"] - level.sum() / scale["disease_level"]
-            move = slope / (
-                len(given["topic_level"]) / scale["topic_level"] ** 2 + n_diseases / scale["disease_level"] ** 2
-            )
-            result["topic_level"] += move / scale["topic_level"]
-            level_step -= move / scale["disease_level"]
+            self._trade_levels(given, result)
         return step
+
+    def _trade_levels(self, given: dict[str, Floats], result: dict[str, Floats]) -> None:
+        """Add the step that raises every topic's level and lowers every disease's, which only the prior feels."""
+        units = {
+            "topic_level": 1 / self.layout.scales["topic_level"],
+            "disease_level": -1 / self.layout.scales["disease_level"],
+        }
+        slope = sum(given[name].sum() * unit for name, unit in units.items())
+        move = slope / sum(len(given[name]) * unit**2 for name, unit in units.items())
+        for name, unit in units.items():
+            result[name] += move * unit
 
     def _trade(
         self,
@@ -113,14 +119,10 @@ class Curvature:
     def _pool(self, given: dict[str, Floats], result: dict[str, Floats]) -> None:
         """The step of each pool's term, with its diseases' own ψ giving way as far as the data hold their sum."""
         scale, n_diseases = self.layout.scales, len(self.pools)
-        giving_way = self.determined_affinity() * (scale["group_affinity"] / scale["affinity"])
+        giving_way = self.held * (scale["group_affinity"] / scale["affinity"])
         slope = given["group_affinity"] - self.pools.T @ (giving_way * given["affinity"][:n_diseases])
         result["group_affinity"][:] = slope / (1 + scale["group_affinity"] ** 2 * self.pool_information)
         result["affinity"][:n_diseases] -= giving_way * (self.pools @ result["group_affinity"])
-
-    def determined_affinity(self) -> Floats:
-        own = self.variances[1][:, 0]
-        return np.asarray(1 - own * self.affinity_precision[: len(own)]).clip(0)
 
     def determined(self) -> dict[str, Floats]:
         """From 0 to 1, how far the data rather than the prior set each value whose scale the data can set."""
@@ -128,7 +130,7 @@ class Curvature:
         pooled = self.layout.scales.get("group_affinity", 0) ** 2 * self.pool_information
         return {
             "disease_age": 1 - shared[:, 1:],
-            "affinity": self.determined_affinity(),
+            "affinity": self.held,
             "group_affinity": pooled / (1 + pooled),
             "topic_age": 1 - own[:, 1:],
         }

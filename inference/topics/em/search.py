@@ -14,6 +14,7 @@ from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.results.alignment import agreement
 from dxtopics.inference.topics.results.assembly import assemble
 from dxtopics.inference.topics.results.fitted import Fitted
+from dxtopics.inference.topics.results.renumbering import renumbered
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
@@ -166,9 +167,8 @@ class _Search:
     def result(self, seed: int, tolerance: float) -> Fitted:
         whole = [ascent for ascent in self.ascents if ascent.shards is self.model.shards] or self.ascents
         best = max(whole, key=lambda ascent: ascent.point.log_posterior)
-        cases = [ascent.counted().counts.cases.sum(1).T for ascent in whole]  # type: ignore[union-attr]
+        cases = [ascent.counts.cases.sum(1).T for ascent in whole]
         reference = cases[whole.index(best)]
-        z = best.layout.reorder_topics(best.point.z, np.argsort(-reference.sum(1), kind="stable"))
         history = xr.Dataset(
             {
                 "log_posterior": ("step", best.trace),
@@ -189,9 +189,9 @@ class _Search:
                 DxtopicsWarning,
                 stacklevel=4,
             )
-        return assemble(
+        found = assemble(
             self.model.with_design(best.layout.design),
-            z[None, None],
+            best.point.z[None, None],
             method="em",
             converged=converged,
             groups=groups,
@@ -201,3 +201,4 @@ class _Search:
             scales_frozen=int(self.scales_frozen),
             interrupted=int(self.interrupted),
         )
+        return renumbered(found, np.argsort(-found.shared_cases.sum(1), kind="stable"))
