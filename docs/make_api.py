@@ -21,7 +21,7 @@ SECTIONS = {
     "Errors": "DxtopicsError DxtopicsWarning",
 }
 # Other modules call these, but users need not.
-INTERNAL = {"Fit": "draws label annotate shared_cases training_cohort"}
+INTERNAL = {"Priors": "updated", "Fit": "draws label annotate shared_cases training_cohort"}
 
 
 def call(name: str, thing: Any, is_method: bool) -> str:

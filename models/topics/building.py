@@ -27,6 +27,7 @@ _HIGHEST_RATE = 5.0
 # A code is taken for one sex's own if nobody of the other sex has it, though this many would at the same rate.
 _OVERWHELMING_ABSENCE = 50
 _CENSORING_QUANTILES = 20
+_MANY_LEVELS, _NARROWEST_SPREAD = 8, 0.1
 # Curves follow their trend beyond the data, and are trusted for this many years.
 _YEARS_BEYOND = 5.0
 
@@ -53,6 +54,7 @@ def choose_design(
     history_only = expand_codes(history_only, found.codes.index)
     outcomes = _choose_diseases(found, diseases, history_only, min_cases)
     codes = found.codes.reindex([*outcomes, *history_only])
+    bases: dict[str, Any] = choose_bases(grid.ages, priors)
     design = Design(
         n_topics=n_topics,
         diseases=outcomes,
@@ -61,11 +63,16 @@ def choose_design(
         single_sex=_single_sex(found, codes, expand_codes(both_sexes, found.codes.index)),
         has_death=found.deaths > 0 and DEATH in outcomes,
         grid=grid,
-        strata=_columns(found, ["sex"] * bool(found.sexes[:2].all()) + [name for name in strata if name != "sex"]),
+        strata=tuple(
+            _with_spread(column, found, outcomes)
+            for column in _columns(
+                found, ["sex"] * bool(found.sexes[:2].all()) + [name for name in strata if name != "sex"]
+            )
+        ),
         covariates=_columns(found, covariates),
         priors=replace(priors, covariance={name: described(each) for name, each in priors.covariance.items()}),
         base=np.zeros(len(outcomes)),
-        **choose_bases(grid.ages, priors),
+        **bases,
         **_hierarchy(codes["group"], found.coding),
         coding=found.coding,
         codes_seen=len(found.codes),
@@ -207,6 +214,18 @@ def _columns(found: Survey, names: Sequence[str]) -> tuple[Column, ...]:
         else:
             columns.append(column)
     return tuple(columns)
+
+
+def _with_spread(column: Column, found: Survey, diseases: Sequence[str]) -> Column:
+    """Many levels under a wide prior would fit noise, so their prior is as wide as their crude rates differ."""
+    if len(column.levels) < _MANY_LEVELS:
+        return column
+    table = found.stratum_cases[column.name].unstack(fill_value=0)
+    cases = table.reindex(columns=diseases, fill_value=0).to_numpy()
+    expected = np.outer(table[""] / table[""].sum(), cases.sum(0))
+    # The variance of cases ÷ expected beyond that of Poisson counts, taken as that of a log-normal ratio.
+    excess = (np.square(cases - expected) - cases).sum() / max(np.square(expected).sum(), 1e-300)
+    return replace(column, sd=float(np.clip(math.sqrt(math.log1p(max(excess, 0))), _NARROWEST_SPREAD, 1)))
 
 
 def _number(name: str, counts: Counter[str], moments: Floats) -> Column | None:

@@ -51,6 +51,7 @@ class Column:
     """A column of the people table as model input: a standardised number, or centred indicators of its levels.
 
     Attributes:
+        sd: Of a number. For a stratum with many levels, it is how much they typically differ, and scales `contrasts`.
         rest: The level that stands for any that is not listed, if small levels were pooled.
         has_gaps: Whether a number has a second term, which is 1 where it is missing. There it stands at its mean.
     """
@@ -73,7 +74,7 @@ class Column:
     def contrasts(self) -> Floats:
         """(level, term), with a last row of zeros for an unknown level."""
         centred = np.eye(len(self.levels)) - 1 / len(self.levels)
-        return np.vstack([centred[:, -len(self.terms) :], np.zeros(len(self.terms))])
+        return np.vstack([self.sd * centred[:, -len(self.terms) :], np.zeros(len(self.terms))])
 
     def listed_level(self, people: pd.DataFrame) -> Ints:
         """Each person's row of `contrasts`, or −1 if their level is not listed."""

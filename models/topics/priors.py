@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Annotated, NamedTuple
 
 from dxtopics.errors import DxtopicsError
@@ -113,7 +113,12 @@ class Priors:
 
     def fixed(self) -> "Priors":
         """These priors, with default values for the fields that the data would set."""
-        return replace(self, **{name: value for name, value in FIXED_SCALES.items() if getattr(self, name) is None})
+        return self.updated({name: value for name, value in FIXED_SCALES.items() if getattr(self, name) is None})
+
+    def updated(self, numbers: Mapping[str, float]) -> "Priors":
+        given = vars(self).copy()
+        given.update(numbers)
+        return Priors(**given)
 
 
 TERMS: dict[str, Term] = {each.name: term for each in fields(Priors) for term in getattr(each.type, "__metadata__", ())}

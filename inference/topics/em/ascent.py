@@ -119,6 +119,7 @@ class Ascent:
             for _ in range(_REFRESH):
                 self.step()
             old, point = self.layout, self.counted()
+            assert point.counts is not None
             new = update_scales(old, point.z, Curvature(old, point.z, point.counts), names)
             ratio = old.scale / new.scale
             z = point.z * ratio

@@ -31,7 +31,7 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def from_group(cls, group: xr.Dataset, design: Design) -> "Checkpoint":
-        priors = replace(design.priors, **{name: float(group.attrs[name]) for name in design.priors.learned})
+        priors = design.priors.updated({name: float(group.attrs[name]) for name in design.priors.learned})
         return cls(
             Layout(replace(design, priors=priors)),
             group["z"].to_numpy(),

@@ -37,10 +37,12 @@ def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collec
     count = strong.sum() + _IMAGINED
     learned["strong_share"] = count / (strong.size + _IMAGINED * (layout.design.n_topics + 2))
     learned["strong_mean"] = ((strong * affinity).sum() + _IMAGINED * _IMAGINED_MEAN) / count
-    squares = (strong * (affinity - priors.strong_mean) ** 2).sum() + _IMAGINED * _IMAGINED_SD**2
+    squares = (
+        strong * (affinity - layout.mixture.mean * layout.scales["affinity"]) ** 2
+    ).sum() + _IMAGINED * _IMAGINED_SD**2
     learned["strong_sd"] = math.sqrt(squares / ((strong * determined["affinity"]).sum() + _IMAGINED))
     chosen = {name: max(float(learned[name]), _NARROWEST.get(name, -math.inf)) for name in names if name in learned}
-    return Layout(replace(layout.design, priors=replace(priors, **chosen)))
+    return Layout(replace(layout.design, priors=priors.updated(chosen)))
 
 
 def _scale(scale: float, squares: float, determined: float) -> float:

@@ -11,7 +11,8 @@ from dxtopics.inference.topics.em.clusters import Pairs, pair_counts
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.model import TopicModel
-from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.parameters import DIMS, Layout
+from dxtopics.models.topics.priors import PROCESSES
 
 # ψ starts this much higher in a code's own cluster, with this much noise in the first start and in later ones.
 _OWN_AFFINITY, _FIRST_NOISE, _LATER_NOISE = 2.5, 0.05, 0.2
@@ -30,7 +31,7 @@ def first_layout(design: Design) -> Layout:
         "strong_mean": _OWN_AFFINITY,
     }
     shape = {name: value for name, value in shape.items() if name in design.priors.learned}
-    return Layout(replace(design, priors=replace(design.priors, **shape).fixed()))
+    return Layout(replace(design, priors=design.priors.updated(shape).fixed()))
 
 
 class Starts:
@@ -79,16 +80,25 @@ class Starts:
 
 
 def continued_start(model: TopicModel, earlier: Fitted) -> tuple[Layout, Floats]:
-    """An earlier fit's parameters under this model, with the scales that the earlier fit learned."""
+    """An earlier fit's parameters under this model, with the scales that the earlier fit learned.
+
+    A curve is carried over to this model's basis, and a term that the earlier fit lacks starts at its prior mean.
+    """
     design, before = model.design, earlier.design
-    for dim, labels in design.coords.items():
-        if not np.array_equal(labels, before.coords[dim]):
+    for dim in ("topic", "disease", "code", "age", "stratum", "covariate"):
+        if not np.array_equal(design.coords[dim], before.coords[dim]):
             raise DxtopicsError(
                 f"start= is a fit of another model: its {dim} axis differs. "
                 "To continue on other people, fit TopicModel.from_design(cohort, start.design)."
             )
     scales = {name: getattr(before.priors, name) for name in design.priors.learned}
-    layout = Layout(replace(design, priors=replace(design.priors, **scales)))
-    return layout, layout.standardise(
-        layout.values(np.zeros(layout.size)) | earlier.layout.values(earlier.draws.centre)
-    )
+    layout = Layout(replace(design, priors=design.priors.updated(scales)))
+    values = layout.values(np.zeros(layout.size))
+    for name, value in earlier.layout.values(earlier.draws.centre).items():
+        if name in PROCESSES and not np.array_equal(design.basis(name), before.basis(name)):
+            axis = next(at for at, dim in enumerate(DIMS[name]) if dim.endswith("_component"))
+            carry = np.linalg.pinv(design.basis(name)) @ before.basis(name)
+            values[name] = np.moveaxis(np.tensordot(carry, value, (1, axis)), 0, axis)
+        elif name in values and value.shape == values[name].shape:
+            values[name] = value
+    return layout, layout.standardise(values)

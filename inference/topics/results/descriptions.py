@@ -139,10 +139,8 @@ def with_names[F: Fitted](fit: F, names: Mapping[int, str]) -> F:
             f"with_names takes names by topic number, from 0 to {numbers[-1]}, as in {{0: 'vascular'}}."
         )
     tree = fit.idata.copy()
-    before = tree["aggregates"].get("name", [""] * len(numbers))
-    tree["aggregates"]["name"] = xr.DataArray(
-        [names.get(k, str(np.asarray(before)[k])).strip() for k in numbers], dims="topic"
-    )
+    before = np.asarray(tree["aggregates"]["name"] if "name" in tree["aggregates"] else [""] * len(numbers))
+    tree["aggregates"]["name"] = xr.DataArray([names.get(k, str(before[k])).strip() for k in numbers], dims="topic")
     named = type(fit)(fit.design, tree, fit.model)
     if len(set(named.topic_names)) < len(numbers):
         raise DxtopicsError("Two topics would have the same name. Give each its own.")

@@ -7,7 +7,7 @@ The width is part of the type: it is carried by a tuple from `lanes_for`, and ea
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -15,7 +15,9 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.core.imputils import impl_ret_borrowed
+from numba.core.typing.templates import Signature
 from numba.extending import (
     lower_builtin,
     make_attribute_wrapper,
@@ -29,6 +31,8 @@ intrinsic: Any = extending.intrinsic
 type Lanes = tuple[int, ...]
 type Vector = Any
 type Rows = Any
+# What writes the instruction for two registers.
+type Emit = Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
 
 # For functions that only compiled code calls. Leaving out their Python wrappers saves a third of the compile time.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -77,10 +81,12 @@ make_attribute_wrapper(RowsType, "array", "array")
 
 
 @intrinsic
-def _as_rows(_: Any, array: Any, lanes: Any) -> Any:
+def _as_rows(_: object, array: Any, lanes: Any) -> Any:
     kind = RowsType(array, len(lanes))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         rows = cgutils.create_struct_proxy(kind)(context, builder)
         rows.array = arguments[0]
         return impl_ret_borrowed(context, builder, kind, rows._getvalue())
@@ -88,7 +94,9 @@ def _as_rows(_: Any, array: Any, lanes: Any) -> Any:
     return kind(array, lanes), generate
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _address(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> ir.Value:
     kind, index_kind = signature.args[:2]
     array = context.make_array(kind.array)(context, builder, builder.extract_value(arguments[0], 0))
     if isinstance(index_kind, (types.Tuple, types.UniTuple)):
@@ -103,32 +111,34 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 @type_callable(operator.getitem)
-def _type_read(_: Any) -> Any:
+def _type_read(_: object) -> Any:
     return lambda rows, index: rows.vector if isinstance(rows, RowsType) else None
 
 
 @type_callable(operator.setitem)
-def _type_write(_: Any) -> Any:
+def _type_write(_: object) -> Any:
     return lambda rows, index, value: types.none if isinstance(rows, RowsType) and value == rows.vector else None
 
 
 @lower_builtin(operator.getitem, RowsType, types.Any)
-def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _read(context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]) -> ir.Value:
     return builder.load(_address(context, builder, signature, arguments), align=8)
 
 
 @lower_builtin(operator.setitem, RowsType, types.Any, VectorType)
-def _write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _write(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+) -> ir.Value:
     builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
     return context.get_dummy_value()
 
 
-def _shuffle(builder: Any, register: Any, lanes: Iterable[int]) -> Any:
+def _shuffle(builder: ir.IRBuilder, register: ir.Value, lanes: Iterable[int]) -> ir.Value:
     chosen = list(lanes)
     return builder.shuffle_vector(register, register, ir.VectorType(ir.IntType(32), len(chosen))(chosen))
 
 
-def _registers(context: Any, builder: Any, value: Any, kind: Any, result: VectorType) -> list[Any]:
+def _registers(context: BaseContext, builder: ir.IRBuilder, value: Any, kind: Any, result: VectorType) -> list[Any]:
     """The parts of a vector, or of a number repeated to the width of `result`."""
     if isinstance(kind, VectorType):
         return list(cgutils.unpack_tuple(builder, value))
@@ -138,27 +148,29 @@ def _registers(context: Any, builder: Any, value: Any, kind: Any, result: Vector
     return [_shuffle(builder, first, [0] * layout.element.count)] * int(layout.count)
 
 
-def _define_binary(function: Callable[..., Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+def _define_binary(function: Callable[..., Any], emit: Emit) -> None:
     """Let `function` take two vectors, or a vector and a number."""
 
     @type_callable(function)
-    def _type(_: Any) -> Any:
+    def _type(_: object) -> Any:
         return lambda left, right: next((kind for kind in (left, right) if isinstance(kind, VectorType)), None)
 
     @lower_builtin(function, VectorType, VectorType)
     @lower_builtin(function, VectorType, types.Number)
     @lower_builtin(function, types.Number, VectorType)
-    def _lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def _lower(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         pairs = zip(arguments, signature.args, strict=True)
         left, right = (_registers(context, builder, value, kind, signature.return_type) for value, kind in pairs)
         return cgutils.pack_array(builder, [emit(builder, *pair) for pair in zip(left, right, strict=True)])
 
 
-def _arithmetic(name: str) -> Callable[[Any, Any, Any], Any]:
+def _arithmetic(name: str) -> Emit:
     return lambda builder, left, right: getattr(builder, name)(left, right, flags=["contract"])
 
 
-def _pick(comparison: str) -> Callable[[Any, Any, Any], Any]:
+def _pick(comparison: str) -> Emit:
     # A NaN on the left survives, so that clipping cannot hide it.
     return lambda builder, left, right: builder.select(builder.fcmp_ordered(comparison, right, left), right, left)
 
@@ -181,17 +193,21 @@ _define_binary(at_most, _pick("<"))
 
 
 @intrinsic
-def full(_: Any, lanes: Any, value: Any) -> Any:
+def full(_: object, lanes: Any, value: Any) -> Any:
     """A vector with `value` in every lane."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         return cgutils.pack_array(builder, _registers(context, builder, arguments[1], value, signature.return_type))
 
     return VectorType(len(lanes))(lanes, value), generate
 
 
-def _reduction(emit: Callable[[Any, Any, Any], Any]) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _reduction(emit: Emit) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         vector = reduce(partial(emit, builder), cgutils.unpack_tuple(builder, arguments[0]))
         while half := vector.type.count // 2:
             vector = emit(builder, *(_shuffle(builder, vector, range(at, at + half)) for at in (0, half)))
@@ -205,7 +221,9 @@ largest = _reduction(_pick(">"))
 
 
 def _on_bits(emit: Callable[[Any, Any, Callable[[int], Any]], Any]) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
         floats = arguments[0].type.element
         integers = ir.VectorType(ir.IntType(64), floats.count)
         parts = (builder.bitcast(part, integers) for part in cgutils.unpack_tuple(builder, arguments[0]))

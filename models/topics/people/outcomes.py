@@ -16,5 +16,5 @@ class Outcomes(NamedTuple):
 
     def combine[T: np.generic](self, values: NDArray[T]) -> NDArray[T]:
         """(..., outcome) from (..., disease): sums over an endpoint's members, or "any" of booleans."""
-        sums = [values[..., members].sum(-1, keepdims=True).astype(values.dtype) for members in self.endpoints]
+        sums = [np.add.reduce(values[..., members], -1, values.dtype, keepdims=True) for members in self.endpoints]
         return np.concatenate([values[..., self.diseases], *sums], axis=-1)

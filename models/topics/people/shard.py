@@ -84,6 +84,6 @@ def divide(shard: Shard, count: int) -> list[Shard]:
     return [shard.take(run) for run in runs if len(run)]
 
 
-def run_starts(counts: Ints) -> Ints:
+def run_starts(counts: Ints | Flags) -> Ints:
     """Where each of consecutive runs of these lengths starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)

@@ -35,6 +35,7 @@ class Survey:
     codes: pd.DataFrame  # label, group and sex; the cases after entry; and the people of each sex who have the code
     levels: dict[str, Counter[str]]  # for a number, only its first few values
     moments: dict[str, Floats]  # count, mean, and summed squares about the mean
+    stratum_cases: dict[str, pd.Series]  # cases after entry by level and code, and under the code "", years followed
     checksum: int
     report: CohortReport
     coding: Coding | None
@@ -55,6 +56,9 @@ class Survey:
             ),
             levels={name: levels + other.levels[name] for name, levels in self.levels.items()},
             moments={name: _pool_moments(moments, other.moments[name]) for name, moments in self.moments.items()},
+            stratum_cases={
+                name: cases.add(other.stratum_cases[name], fill_value=0) for name, cases in self.stratum_cases.items()
+            },
             checksum=(self.checksum + other.checksum) % 2**64,
             report=CohortReport.of([*self.report.lines, *other.report.lines]),
             coding=self.coding,
@@ -89,6 +93,16 @@ def _digest(people: int, checksum: int) -> str:
 def cohort_digest(cohort: Cohort) -> str:
     """The fingerprint that a fit keeps of its cohort: of ids, follow-up and diagnoses."""
     return _digest(len(cohort), _checksum(cohort))
+
+
+def _cases_by_level(cohort: Cohort, name: str) -> pd.Series:
+    people, events = cohort.people, cohort.diagnoses[after_entry(cohort)]
+    level, names = pd.factorize(people[name], use_na_sentinel=False)
+    cell = level[events["person"].cat.codes.to_numpy()] * (len(cohort.codes) + 1) + events["code"].cat.codes.to_numpy()
+    table = np.bincount(cell, minlength=len(names) * (len(cohort.codes) + 1)).reshape(len(names), -1).astype(float)
+    table[:, -1] = np.bincount(level, people["exit_age"] - people["entry_age"])
+    cases = pd.Series(table.ravel(), pd.MultiIndex.from_product([level_names(names), [*cohort.codes.index, ""]]))
+    return cases[cases > 0]
 
 
 def survey(cohort: Cohort, covariates: Sequence[str], strata: Sequence[str]) -> Survey:
@@ -133,6 +147,7 @@ def survey(cohort: Cohort, covariates: Sequence[str], strata: Sequence[str]) -> 
         codes=cohort.codes[["label", "group", "sex"]].assign(cases=cases, **dict(zip(SEXES, by_sex, strict=False))),
         levels=levels,
         moments=moments,
+        stratum_cases={name: _cases_by_level(cohort, name) for name in strata},
         checksum=_checksum(cohort),
         report=cohort.report,
         coding=cohort.coding,

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from topic_oracle import make_cohort
+from topic_oracle import make_cohort, planted_cohort
 
 import dxtopics as dx
 
@@ -54,3 +54,20 @@ def test_a_disease_that_only_one_sex_has_is_recognised_unless_the_user_says_othe
     man, woman = dx.fit(model).predict(cohort.take([1998, 1999]), 50, 10, diseases="prostate").to_numpy().ravel()
     assert woman == 0 and man == pytest.approx(0.2, abs=0.03)
     assert dx.TopicModel(cohort, 1, both_sexes="prostate").design.single_sex == ("", "", "")
+
+
+@pytest.mark.parametrize("spread", [0, 0.5])
+def test_a_stratum_of_many_levels_is_shrunk_as_far_as_they_are_alike(spread):
+    cohort, _ = planted_cohort(4000, 60, 3, seed=0)
+    rng, site, rows = np.random.default_rng(0), np.arange(4000) % 50, cohort.diagnoses
+    recorded = (np.exp(spread * rng.normal(size=(50, 60))) / np.exp(2 * spread))[
+        site[rows["person"].cat.codes], rows["code"].cat.codes
+    ]
+    train, test = dx.Cohort(cohort.people.assign(site=site), rows[rng.random(len(rows)) < recorded]).split(0.5)
+    plain, by_site = (
+        dx.fit(dx.TopicModel(train, 3, strata=strata, ages=(30, 82)), restarts=0, direct_effects=False)
+        for strata in ([], ["site"])
+    )
+    assert by_site.design.strata[-1].sd == pytest.approx(max(spread, 0.1), abs=0.1)
+    gain = float((by_site.log_likelihood(test) - plain.log_likelihood(test)).sum()) / len(test.diagnoses)
+    assert gain > (0.01 if spread else -0.002)

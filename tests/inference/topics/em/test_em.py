@@ -250,3 +250,12 @@ def test_plain_steps_do_not_claim_convergence_short_of_the_peak(model, fit):
     fixed = model.with_design(fit.design)
     plain, tight = dx.fit(fixed, accelerate=False, max_iterations=5000), dx.fit(fixed, restarts=0, tolerance=1e-6)
     assert plain.converged and peak(tight) - peak(plain) < 0.001 * model.crude.cases.sum()
+
+
+def test_a_start_with_other_bases_keeps_its_curves(model, fit, monkeypatch):
+    rougher = dx.TopicModel(
+        model.cohort, 3, covariates=["score1"], priors=dx.Priors(lengthscale=8, topic_lengthscale=10)
+    )
+    begun = interrupted_fit(rougher, 0, monkeypatch, start=fit)
+    assert begun.layout.size > fit.layout.size
+    np.testing.assert_allclose(begun.aligned_to(fit).hazards(), fit.hazards(), rtol=0.1)
