@@ -4,12 +4,13 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.errors import DxtopicsWarning
 from dxtopics.models.topics.design import FEWEST_PEOPLE, Design
 from dxtopics.models.topics.direct.factor import members
-from dxtopics.models.topics.direct.terms import AGE, ENTRY, LEVEL, NO_PARENT, PERSON, Terms, count_features
+from dxtopics.models.topics.direct.terms import AGE, ENTRY, LEVEL, NO_PARENT, PERSON, TOPICS, Terms, count_features
 from dxtopics.models.topics.people.at_risk import Crude
 
 RECENT_YEARS, ENTRY_YEARS = 3.0, (0.5, 5.0)
@@ -18,11 +19,13 @@ MOST_LINKED_CODES = 2000
 MOST_COVARIATES = 200
 
 
-def choose_terms(design: Design, crude: Crude) -> Terms:
+def choose_terms(design: Design, crude: Crude, average: Floats) -> Terms:
+    """`average` (age, topic) is the mean Θ, or NaN where too few people were followed."""
     grid = design.grid
     lags = grid.width * np.arange(len(design.decay_basis))
     entry, fade = np.array(ENTRY_YEARS) / grid.width, np.exp(-lags / RECENT_YEARS)
-    return Terms(_tree(design), _age_curves(crude.cases_by_age.sum((0, 1))), entry, fade, _covariates(design))
+    average = pd.DataFrame(average).interpolate(limit_direction="both").fillna(1 / design.n_topics).to_numpy().copy()
+    return Terms(_tree(design), _age_curves(crude.cases_by_age.sum((0, 1))), average, entry, fade, _covariates(design))
 
 
 def _tree(design: Design) -> Ints:
@@ -44,7 +47,7 @@ def _age_curves(cases: Floats) -> Floats:
     bins = np.arange(len(cases))
     mean = np.average(bins, weights=cases)
     spread = np.sqrt(np.average((bins - mean) ** 2, weights=cases)) + 0.5
-    curves = np.polynomial.legendre.legvander(np.tanh(0.85 * (bins - mean) / spread), ENTRY - AGE)
+    curves = np.polynomial.legendre.legvander(np.tanh(0.85 * (bins - mean) / spread), TOPICS - AGE)
     return np.ascontiguousarray(curves[:, 1:])
 
 
@@ -97,8 +100,8 @@ def choose_cells(design: Design, terms: Terms, linked: Flags, sides: Ints, links
     rank = np.where(np.arange(len(linked)) < n_codes, 0, inside.sum(0)).astype(int)
     node, timescale = np.divmod((source - n_features).clip(0), 2)
     is_near = (terms.parent[node] == terms.parent[target]) | (inside[node, target] + inside[target, node] > 0)
-    of_feature = np.digitize(source, [AGE, ENTRY, PERSON, PERSON + 1])
-    of_link = 5 + 4 * rank[node] + 2 * is_near + timescale
+    of_feature = np.digitize(source, [AGE, TOPICS, ENTRY, PERSON, PERSON + 1])
+    of_link = 6 + 4 * rank[node] + 2 * is_near + timescale
     family = np.where(source < n_features, of_feature, of_link) * (rank.max() + 1) + rank[target]
     order = np.lexsort((source, target))
     return Chosen(target[order], source[order], behind[order], family[order])

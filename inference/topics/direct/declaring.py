@@ -18,8 +18,8 @@ MOST_DIAGNOSES = 200_000
 def direct_effects_to_pymc(fit: Fitted) -> "pymc.Model":
     """The direct effects as an ordinary PyMC model, given this fit's topics, with the priors that the fit learned.
 
-    Its variables are `level`, `age`, `entry`, `sex`, `covariate`, `lasting` and `recent`, as far as the fit has them.
-    Their coordinates are positions along `cell` in `fit.idata["direct_effects"]`.
+    Its variables are `level`, `age`, `topics`, `entry`, `sex`, `covariate`, `lasting` and `recent`, as far as the fit
+    has them. Their coordinates are positions along `cell` in `fit.idata["direct_effects"]`.
     """
     from dxtopics.models.topics.direct.declaration import declare
 

@@ -3,11 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from dxtopics.arrays import Floats, Ints
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.inference.topics.direct.solving import Solver
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.direct import regression
-from dxtopics.models.topics.direct.terms import LEVEL, PERSON, count_features
+from dxtopics.models.topics.direct.terms import LEVEL, PERSON, TOPICS, count_features
 
 # Prior precisions that leave an effect to the data, and that hold it where it is.
 _FREE, _HELD = 1e-3, 1e10
@@ -40,18 +40,20 @@ def covariate_estimates(solver: Solver, design: Design) -> xr.Dataset:
     n_diseases, first, effects = len(design.diseases), PERSON + 1, solver.effects()
     moved = solver.for_centred(solver.samples.sum(regression.through_topics, terms, solver.cells, effects))
 
-    def by_feature(values: Floats | Ints | bool) -> Floats:
+    def by_feature(values: Floats | Ints | Flags) -> Floats:
         table = np.zeros((len(terms.parent), count_features(terms)))
-        table[target[solver.is_feature], source[solver.is_feature]] = np.broadcast_to(values, len(target))[
-            solver.is_feature
-        ]
+        table[target[solver.is_feature], source[solver.is_feature]] = values[solver.is_feature]
         return table
 
-    is_free, gradient = by_feature(source != LEVEL)[:n_diseases] > 0, by_feature(solver.gradient + moved)[:n_diseases]
+    is_free, gradient = (
+        by_feature(~np.isin(source, [LEVEL, TOPICS]))[:n_diseases] > 0,
+        by_feature(solver.gradient)[:n_diseases],
+    )
+    direct = solver.below.T @ by_feature(effects)
+    gradient += (1 + direct[:, TOPICS, None]) * by_feature(moved)[:n_diseases]
     # Age, entry and sex are adjusted for, but stay within reason for a disease with few cases.
     precision = np.where(is_free, np.where(np.arange(is_free.shape[1]) < first, 1.0, _FREE), _HELD)
     covariance = np.linalg.inv(solver.curvature.features[:n_diseases] + precision[:, None] * np.eye(is_free.shape[1]))
-    direct = solver.below.T @ by_feature(effects)
     whole = direct + (covariance @ gradient[..., None])[..., 0]
 
     reference = _references(design, terms.covariates, by_feature(people)[:n_diseases, first:].sum(0))

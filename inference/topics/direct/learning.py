@@ -25,6 +25,7 @@ from dxtopics.models.topics.people.shard import Shard
 
 # With r imagined diagnoses for each real one, variances grow by 1 / r. A small cohort can afford more of them.
 _FEWEST_IMAGINED, _MOST_IMAGINED, _IMAGINED_BY_ROOT = 3.0, 40.0, 1500.0
+_SHARE_FOR_LEVELS = 0.5
 # Where everyone enters at much the same age, time since entry is only another name for age.
 _LEAST_SPREAD_OF_ENTRY = 1.0
 # Keeps the level of a disease with next to no expected cases where it is.
@@ -51,7 +52,7 @@ def complete(fit: Fitted, model: TopicModel, direct_effects: bool, seed: int) ->
 
 def learn_factor(fit: Fitted, model: TopicModel, seed: int) -> xr.Dataset:
     """The factor, and what is reported of it, as a group of the fit's tree."""
-    design, terms = fit.design, choose_terms(fit.design, model.crude)
+    design, terms = fit.design, choose_terms(fit.design, model.crude, fit.idata["aggregates"]["theta"].to_numpy())
     count, total, squares = model.shards.sum(_entry_moments)
     with_entry = (squares / count - (total / count) ** 2) * design.grid.width**2 >= _LEAST_SPREAD_OF_ENTRY**2
     samples, linked = draw_samples(fit, model, terms, bool(with_entry), seed), linked_nodes(design, terms, model.crude)
@@ -59,7 +60,7 @@ def learn_factor(fit: Fitted, model: TopicModel, seed: int) -> xr.Dataset:
     chosen = choose_cells(design, terms, linked, sides, links)
     solver = Solver(samples, terms, chosen, len(design.diseases), weights[1] / weights[0])
     solver.solve()
-    group = levelled(_factor(solver), samples).to_dataset().assign_attrs(seed=str(seed))
+    group = levelled(_factor(solver), fit, model, seed + 1).to_dataset().assign_attrs(seed=str(seed))
     return group.merge(link_estimates(solver, design)).merge(covariate_estimates(solver, design))
 
 
@@ -80,18 +81,22 @@ def _entry_moments(shard: Shard) -> Floats:
     return np.array([len(entry), entry.sum(), entry @ entry])
 
 
-def draw_samples(fit: Fitted, model: TopicModel, terms: Terms, with_entry: bool, seed: int) -> Parts:
+def draw_samples(
+    fit: Fitted, model: TopicModel, terms: Terms, with_entry: bool, seed: int, share: float = 1.0
+) -> Parts:
     """The model's real diagnoses, and imagined ones from the fit's topics, in a part for each shard."""
     ratio = _IMAGINED_BY_ROOT / math.sqrt(max(model.crude.cases.sum(), 1))
     ratio, tables = min(max(ratio, _FEWEST_IMAGINED), _MOST_IMAGINED), fit.layout.tables(fit.draws.centre)
-    return model.shards.map(regression.samples_of, fit.design, tables, terms, ratio, with_entry, seed)
+    return model.shards.map(regression.samples_of, fit.design, tables, terms, share * ratio, with_entry, seed)
 
 
-def levelled(factor: Factor, samples: Parts) -> Factor:
+def levelled(factor: Factor, fit: Fitted, model: TopicModel, seed: int) -> Factor:
     """The factor with levels that leave each disease's expected cases as the topics have them.
 
-    This takes the noise of the imagined diagnoses out of the levels, and makes no use of any disease's real cases.
+    It makes no use of any disease's real cases. The imagined ones must be new, since the effects were fitted to make
+    the old ones look unlikely.
     """
+    samples = draw_samples(fit, model, factor.terms, factor.has_entry, seed, _SHARE_FOR_LEVELS)
     effects, cells = factor.effect.copy(), factor.by_target
     plain, factored = samples.sum(regression.expected_cases, factor.terms, cells, effects) + _SPARE_CASES
     effects[cells.start[: len(plain)]] += np.log(plain / factored)
@@ -101,5 +106,4 @@ def levelled(factor: Factor, samples: Parts) -> Factor:
 def relevel(fit: Fitted, model: TopicModel) -> None:
     """Make a fit's factor, if it has one, leave the expected cases of these people as its topics have them."""
     if (factor := Factor.of(fit.idata)) is not None:
-        samples = draw_samples(fit, model, factor.terms, factor.has_entry, 0)
-        fit.idata[GROUP]["effect"] = xr.DataArray(levelled(factor, samples).effect, dims="cell")
+        fit.idata[GROUP]["effect"] = xr.DataArray(levelled(factor, fit, model, 0).effect, dims="cell")

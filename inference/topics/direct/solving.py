@@ -10,7 +10,7 @@ from dxtopics.inference.topics.direct.choosing import Chosen
 from dxtopics.inference.topics.direct.shrinkage import shrink
 from dxtopics.models.topics.direct import regression
 from dxtopics.models.topics.direct.factor import members, runs_of
-from dxtopics.models.topics.direct.terms import LEVEL, RECENT, Terms, count_features
+from dxtopics.models.topics.direct.terms import LEVEL, PERSON, RECENT, TOPICS, Terms, count_features
 from dxtopics.models.topics.people.parts import Parts
 
 # The steps of L-BFGS between updates of the priors, and the updates before which the curvature is worked out anew.
@@ -51,7 +51,9 @@ class Solver:
         self.recent = np.flatnonzero(~self.is_feature & ((source - count_features(terms)) % 2 == RECENT))
         is_shared = (target == n_nodes - 1) & (self.is_feature | (source >= count_features(terms) + 2 * n_nodes - 2))
         self.is_learned = ~is_shared & (source != LEVEL)
-        self.precision = np.where(is_shared, _SHARED_SCALE, _FIRST_SCALE) ** -2.0
+        # The topics may have taken a covariate's effect, and give it up only if both are free to move at first.
+        starts_free = (source == TOPICS) | (self.is_feature & (source > PERSON))
+        self.precision = np.where(is_shared | starts_free, _SHARED_SCALE, _FIRST_SCALE) ** -2.0
         self.precision[self.levels] = np.where(np.arange(n_nodes) < n_diseases, _LEVEL_SCALE**-2, _PINNED)
         self.centred, self.centres, self.gradient, self.variance, self.covariance = np.zeros((5, len(target)))
         self.curvature = self._curvature()
@@ -129,11 +131,19 @@ class Solver:
         information = information.clip(_LEAST_INFORMATION)
 
         estimate, self.variance = self.centred + self.gradient / information, 1 / (information + self.precision)
+        slope = np.zeros_like(precision)
+        slope[at] = (self.gradient - self.precision * self.centred)[self.is_feature]
+        mode = self.centred[self.is_feature] + (inverse @ slope[..., None])[..., 0][at]
+        estimate[self.is_feature] = mode * (1 + precision[at] / information[self.is_feature])
         for family in np.unique(self.chosen.family[self.is_learned]):
             cells = np.flatnonzero(self.is_learned & (self.chosen.family == family))
             self.precision[cells], self.variance[cells] = shrink(
                 estimate[cells], information[cells], self.teaches[cells]
             )
+        # The topics were fitted to these people, so a call for more of them is only a sign of their own shrinkage.
+        of_topics = self.chosen.source == TOPICS
+        self.precision[of_topics & ~self.is_learned] = _SHARED_SCALE**-2
+        self.precision[of_topics & (estimate > 0)] = _PINNED
         total = own + self.precision
         correlation = (-shared / np.sqrt(total[lasting] * total[recent])).clip(-1, 1)
         self.covariance[recent] = correlation * np.sqrt(self.variance[lasting] * self.variance[recent])

@@ -43,5 +43,5 @@ def covariate_effects(fit: Fitted, interval: float | None = 0.95, reference: int
     values = fit.draws.estimate(effects, interval).reshape(len(index), -1)
     table = pd.DataFrame(values, index, ["effect", "lower", "upper"][: values.shape[1]])
     for name, bound in zip(list(table), ("", "_lower", "_upper"), strict=False):
-        table[f"topic_weight_ratio{bound}"] = table[f"ratio{bound}"] = np.exp(table[name])
+        table[f"topic_weight_ratio{bound}"] = np.exp(table[name])
     return table.assign(per=np.repeat(units, design.n_topics)).rename_axis(columns="on topics, not on risks")

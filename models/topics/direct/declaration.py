@@ -11,24 +11,24 @@ from dxtopics.arrays import Ints
 from dxtopics.models.topics.direct.factor import Factor, members
 from dxtopics.models.topics.direct.linear import Samples
 from dxtopics.models.topics.direct.regression import diseases_of
-from dxtopics.models.topics.direct.terms import AGE, ENTRY, LEVEL, PERSON, Terms, count_features, count_sources
+from dxtopics.models.topics.direct.terms import AGE, ENTRY, LEVEL, PERSON, TOPICS, Terms, count_features, count_sources
 
-KINDS = ("level", "age", "entry", "sex", "covariate", "lasting", "recent")
+KINDS = ("level", "age", "topics", "entry", "sex", "covariate", "lasting", "recent")
 _LEVEL_SCALE = 10.0
 
 
 def kinds_of(factor: Factor) -> Ints:
     """(cell,): positions in `KINDS`."""
     first_link = count_features(factor.terms)
-    kinds = np.digitize(factor.source, [AGE, ENTRY, PERSON, PERSON + 1, first_link])
+    kinds = np.digitize(factor.source, [AGE, TOPICS, ENTRY, PERSON, PERSON + 1, first_link])
     return np.asarray(kinds + (factor.source - first_link).clip(0) % 2)
 
 
 def source_values(samples: Samples, terms: Terms) -> csr_array:
     """(sample, source): the features, then the earlier diagnoses below each node, in full and fading."""
     size, history = len(samples.age), samples.history.astype(int)
-    entry = np.pad(samples.entry, ((0, 0), (0, PERSON - ENTRY - samples.entry.shape[1])))
-    features = np.column_stack([np.ones(size), terms.ages[samples.age], entry, samples.personal[samples.person]])
+    timely = np.pad(samples.timely, ((0, 0), (0, PERSON - TOPICS - samples.timely.shape[1])))
+    features = np.column_stack([np.ones(size), terms.ages[samples.age], timely, samples.personal[samples.person]])
     sample = np.repeat(np.arange(size), history)
     record = samples.begin[sample] + np.arange(len(sample)) - (history.cumsum() - history)[sample]
     fade = terms.fade[np.maximum(samples.age[sample].astype(int) - samples.onset[record] - 1, 0)]

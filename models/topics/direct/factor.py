@@ -14,6 +14,7 @@ GROUP = "direct_effects"
 _TERM_DIMS = {
     "parent": ("node",),
     "ages": ("age_bin", "age_curve"),
+    "average": ("age_bin", "topic"),
     "entry": ("entry_timescale",),
     "fade": ("lag",),
     "covariates": ("direct_covariate",),

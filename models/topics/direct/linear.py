@@ -12,7 +12,17 @@ from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.compiling import cached
 from dxtopics.models.topics.compiled.lanes import inlined
 from dxtopics.models.topics.compiled.theta import lag
-from dxtopics.models.topics.direct.terms import AGE, ENTRY, LEVEL, NO_PARENT, PERSON, Cells, Terms, history_source
+from dxtopics.models.topics.direct.terms import (
+    AGE,
+    ENTRY,
+    LEVEL,
+    NO_PARENT,
+    PERSON,
+    TOPICS,
+    Cells,
+    Terms,
+    history_source,
+)
 
 _ONE = np.uint64(1)
 # A sample is soon after entry if this much is left of an effect of entry.
@@ -27,7 +37,7 @@ class Samples(NamedTuple):
     begin: Ints  # (sample,) the person's first record
     history: Ints  # (sample,) how many records are history
     age: Ints  # (sample,)
-    entry: NDArray[np.float32]  # (sample, timescale)
+    timely: NDArray[np.float32]  # (sample, feature) as in `Drawn`
     offset: NDArray[np.float32]  # (sample,)
     weight: NDArray[np.float32]  # (sample,)
     is_real: Flags  # (sample,)
@@ -50,10 +60,10 @@ def _of_disease(samples: Samples, d: int) -> range:
 @inlined
 def _features(samples: Samples, terms: Terms, n: int, values: Floats) -> None:
     values[LEVEL] = 1.0
-    for f in range(ENTRY - AGE):
+    for f in range(TOPICS - AGE):
         values[AGE + f] = terms.ages[samples.age[n], f]
-    for f in range(samples.entry.shape[1]):
-        values[ENTRY + f] = samples.entry[n, f]
+    for f in range(samples.timely.shape[1]):
+        values[TOPICS + f] = samples.timely[n, f]
     for f in range(samples.personal.shape[1]):
         values[PERSON + f] = samples.personal[samples.person[n], f]
 
@@ -85,12 +95,12 @@ def times_effects(samples: Samples, terms: Terms, cells: Cells, effects: Floats)
             row[own], row[own + _ONE] = row[own] + row[above], row[own + _ONE] + row[above + _ONE]
         for t in range(len(by_age)):
             by_age[t] = row[LEVEL]
-            for f in range(ENTRY - AGE):
+            for f in range(TOPICS - AGE):
                 by_age[t] += row[AGE + f] * terms.ages[t, f]
         for n in _of_disease(samples, d):
             value, recent = by_age[samples.age[n]], 0.0
-            for f in range(samples.entry.shape[1]):
-                value += row[ENTRY + f] * samples.entry[n, f]
+            for f in range(samples.timely.shape[1]):
+                value += row[TOPICS + f] * samples.timely[n, f]
             for f in range(samples.personal.shape[1]):
                 value += row[PERSON + f] * samples.personal[samples.person[n], f]
             for r in _records(samples, n):
@@ -112,8 +122,8 @@ def times_residuals(samples: Samples, terms: Terms, cells: Cells, residuals: Flo
         for n in _of_disease(samples, d):
             residual = residuals[n]
             by_age[samples.age[n]] += residual
-            for f in range(samples.entry.shape[1]):
-                row[ENTRY + f] += residual * samples.entry[n, f]
+            for f in range(samples.timely.shape[1]):
+                row[TOPICS + f] += residual * samples.timely[n, f]
             for f in range(samples.personal.shape[1]):
                 row[PERSON + f] += residual * samples.personal[samples.person[n], f]
             for r in _records(samples, n):
@@ -122,7 +132,7 @@ def times_residuals(samples: Samples, terms: Terms, cells: Cells, residuals: Flo
                 row[source + _ONE] += residual * terms.fade[lag(samples.age[n], samples.onset[r])]
         for t in range(len(by_age)):
             row[LEVEL] += by_age[t]
-            for f in range(ENTRY - AGE):
+            for f in range(TOPICS - AGE):
                 row[AGE + f] += by_age[t] * terms.ages[t, f]
         for node in range(n_nodes - 1):
             own, above = history_source(n_features, node), history_source(n_features, terms.parent[node])

@@ -29,11 +29,11 @@ def samples_of(
 ) -> Samples:
     """A shard's real diagnoses, and about `ratio` imagined ones for each."""
     cumulative = bin_rates(design, tables, np.zeros(shard.contrasts.shape[1])).cumsum(2)
-    lanes, timescales, keys = lanes_for(design.n_topics), terms.entry[: None if with_entry else 0], _keys(shard, seed)
+    lanes, n_timely, keys = lanes_for(design.n_topics), 1 + with_entry * len(terms.entry), _keys(shard, seed)
     room, count = 0, int(1.2 * (1 + ratio) * np.count_nonzero(shard.is_event)) + 1000
     while count > room:
-        room, drawn = count, _room(count, len(timescales), len(terms.covariates) > 0)
-        count = draw_samples(lanes, tables, design.topic_basis, cumulative, ratio, timescales, shard, keys, drawn)
+        room, drawn = count, _room(count, n_timely, len(terms.covariates) > 0)
+        count = draw_samples(lanes, tables, design.topic_basis, cumulative, ratio, terms, shard, keys, drawn)
     # Equal histories side by side make loops whose lengths the processor can foresee.
     order = np.argsort(drawn.history[:count], kind="stable")
     order = order[np.argsort(drawn.disease[order], kind="stable")]
@@ -44,7 +44,7 @@ def samples_of(
         begin=run_starts(is_evidence)[shard.record_start].astype(np.uint32)[person],
         history=drawn.history[order],
         age=drawn.age[order],
-        entry=drawn.entry[order],
+        timely=drawn.timely[order],
         offset=drawn.offset[order],
         weight=shard.weight.astype(np.float32)[person],
         is_real=drawn.is_real[order],
@@ -55,12 +55,10 @@ def samples_of(
     )
 
 
-def _room(size: int, n_timescales: int, with_covariates: bool) -> Drawn:
+def _room(size: int, n_timely: int, with_covariates: bool) -> Drawn:
     disease, age, history = np.empty((3, size), np.uint16)
-    offset, entry, moved = (
-        np.empty(shape, np.float32) for shape in (size, (size, n_timescales), size * with_covariates)
-    )
-    return Drawn(np.empty(size, np.uint32), disease, age, history, np.empty(size, bool), offset, entry, moved)
+    offset, timely, moved = (np.empty(shape, np.float32) for shape in (size, (size, n_timely), size * with_covariates))
+    return Drawn(np.empty(size, np.uint32), disease, age, history, np.empty(size, bool), offset, timely, moved)
 
 
 def _keys(shard: Shard, seed: int) -> NDArray[np.uint64]:

@@ -36,7 +36,7 @@ from dxtopics.models.topics.compiled.theta import (
     recorded_weight,
     topic_weights,
 )
-from dxtopics.models.topics.direct.terms import since_entry
+from dxtopics.models.topics.direct.terms import Terms, since_entry
 from dxtopics.models.topics.people.shard import Shard
 
 _NEVER = 2**30
@@ -52,7 +52,7 @@ class Drawn(NamedTuple):
     history: Ints  # how many codes are evidence by then
     is_real: Flags
     offset: NDArray[np.float32]
-    entry: NDArray[np.float32]  # (sample, timescale)
+    timely: NDArray[np.float32]  # (sample, feature) from TOPICS on: with those of entry, or without
     through_topics: NDArray[np.float32]  # how far the covariates move the log of the topics' hazard; empty without any
 
 
@@ -65,6 +65,7 @@ class _Source(NamedTuple):
     any_disease: Rows  # (age,)
     curves: Curves
     weights: Weights
+    average: Rows  # (age,)
     timescales: Floats
 
 
@@ -91,7 +92,7 @@ def draw_samples(
     basis: Floats,
     cumulative: Floats,
     ratio: float,
-    timescales: Floats,
+    terms: Terms,
     people: Shard,
     keys: NDArray[np.uint64],
     drawn: Drawn,
@@ -99,7 +100,8 @@ def draw_samples(
     """Fill `drawn` as far as it has room, and return how many samples there are."""
     any_disease, n_diseases = padded(lanes, cumulative[:, :, -1].copy()), cumulative.shape[2]
     curves, weights = hazard_curves(lanes, tables, basis), topic_weights(lanes, tables)
-    source = _Source(ratio, cumulative, guide_table(cumulative), any_disease, curves, weights, timescales)
+    average = padded(lanes, terms.average)
+    source = _Source(ratio, cumulative, guide_table(cumulative), any_disease, curves, weights, average, terms.entry)
     work, count = _Work(np.zeros(n_diseases), np.full(n_diseases + 1, _NEVER), zeros(lanes, (1,))), 0
     for group in range(len(people.contrasts)):
         for d in range(n_diseases):
@@ -192,9 +194,10 @@ def _record(
         drawn.offset[at] = min(max(offset, -_LARGEST_OFFSET), _LARGEST_OFFSET)
         drawn.person[at], drawn.disease[at], drawn.age[at] = now.person, d, now.age
         drawn.history[at], drawn.is_real[at], entry = now.history, luck < 0, people.entered[now.person]
-        for n, timescale in enumerate(source.timescales):
-            drawn.entry[at, n] = since_entry(timescale, now.opens - entry, now.closes - entry)
+        drawn.timely[at, 0] = math.log(hazard / _hazard(source.average[now.age], chances))
+        for n in range(1, drawn.timely.shape[1]):
+            drawn.timely[at, n] = since_entry(source.timescales[n - 1], now.opens - entry, now.closes - entry)
         if len(drawn.through_topics):
-            average = recorded_weight(source.weights, full(lanes, 1.0), people, now.person, now.age)
-            drawn.through_topics[at] = math.log(hazard / _hazard(average * (1 / total(average)), chances))
+            plain = recorded_weight(source.weights, full(lanes, 1.0), people, now.person, now.age)
+            drawn.through_topics[at] = math.log(hazard / _hazard(plain * (1 / total(plain)), chances))
     return True

@@ -14,7 +14,9 @@ from dxtopics.arrays import Floats, Ints
 from dxtopics.models.topics.compiled.lanes import inlined
 
 # The first source of each kind of feature. The person's own features are their sex, then their covariates.
-LEVEL, AGE, ENTRY, PERSON = 0, 1, 4, 6
+# TOPICS is the log of the topics' hazard over that of an average person of the same age and strata. Its effect takes
+# back what the topics say of a disease where other sources say it better, as when a topic has formed around one score.
+LEVEL, AGE, TOPICS, ENTRY, PERSON = 0, 1, 4, 5, 7
 LASTING, RECENT = 0, 1
 NO_PARENT = -1
 
@@ -26,7 +28,8 @@ class Terms(NamedTuple):
     """
 
     parent: Ints  # (node,)
-    ages: Floats  # (age, ENTRY − AGE) smooth curves
+    ages: Floats  # (age, TOPICS − AGE) smooth curves
+    average: Floats  # (age, topic) the average person's Θ
     entry: Floats  # (PERSON − ENTRY,) the times over which the effects of entry fade
     fade: Floats  # (lag,) the weight of a recent diagnosis
     covariates: Ints  # (covariate,) the columns of a shard's covariates that act on diseases

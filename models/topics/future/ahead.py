@@ -10,14 +10,24 @@ from numpy.typing import NDArray
 
 from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.compiling import cached
-from dxtopics.models.topics.compiled.lanes import Rows, at_least, at_most, compiled, exp, inlined, lean, zeros
+from dxtopics.models.topics.compiled.lanes import Rows, at_least, at_most, compiled, exp, inlined, lean, log, zeros
 from dxtopics.models.topics.compiled.theta import lag
-from dxtopics.models.topics.direct.terms import AGE, ENTRY, LEVEL, PERSON, Cells, Terms, history_source, since_entry
+from dxtopics.models.topics.direct.terms import (
+    AGE,
+    ENTRY,
+    LEVEL,
+    PERSON,
+    TOPICS,
+    Cells,
+    Terms,
+    history_source,
+    since_entry,
+)
 from dxtopics.models.topics.people.shard import Shard
 
 BLOCK = (0,) * 8
 # The rows of `Ahead.rows`. η is STEADY + FADING + the terms of age and entry. FRESH is the part that fades a bin late.
-STEADY, FADING, FRESH, FACTOR, PARTIAL, _EARLY, _WHOLE = range(7)
+STEADY, FADING, FRESH, FACTOR, PARTIAL, ABOVE_AVERAGE, _EARLY, _WHOLE = range(8)
 _LARGEST_ETA = 30.0
 # The steps in which the effects of entry are followed through a bin.
 _SLICES = 8
@@ -152,11 +162,15 @@ def _exponentiate(ahead: Ahead, row: int) -> None:
 
 @lean
 def weigh_bin(ahead: Ahead, effects: Effects, age: int, opens: float, closes: float) -> None:
-    """Fill in FACTOR for a bin that lies between two times since entry."""
+    """Fill in FACTOR for a bin that lies between two times since entry, given the topics' ratio ABOVE_AVERAGE."""
     rows = ahead.rows
+    for block in range(ahead.blocks.array.shape[1]):
+        ahead.blocks[ABOVE_AVERAGE, block] = log(at_least(ahead.blocks[ABOVE_AVERAGE, block], 1e-300))
     for c in range(rows.shape[1]):
         rows[FACTOR, c] = rows[STEADY, c] + rows[FADING, c]
-    for f in range(ENTRY - AGE):
+    for d in range(effects.later.shape[2]):
+        rows[FACTOR, d] += rows[ABOVE_AVERAGE, d] * ahead.features[TOPICS, d]
+    for f in range(TOPICS - AGE):
         _add_row(rows[FACTOR], effects.terms.ages[age, f], ahead.features[AGE + f], effects.later.shape[2])
     _add_entry(ahead, effects, FACTOR, opens, closes)
     _exponentiate(ahead, FACTOR)

@@ -8,7 +8,15 @@ from scipy.sparse import csr_array
 from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.direct.factor import Factor, members, runs_of
-from dxtopics.models.topics.direct.terms import AGE, ENTRY, LASTING, RECENT, Terms, count_features, count_sources
+from dxtopics.models.topics.direct.terms import (
+    AGE,
+    LASTING,
+    RECENT,
+    TOPICS,
+    Terms,
+    count_features,
+    count_sources,
+)
 from dxtopics.models.topics.future.ahead import Effects
 
 # The commonest codes are followed one by one into the future. The others are pooled by their topic.
@@ -20,7 +28,7 @@ _WINDOW_STEP = 1009
 
 _NO_NODES, _NOTHING = np.zeros(0, np.int64), np.zeros(0)
 NO_EFFECTS = Effects(
-    Terms(_NO_NODES, np.zeros((0, ENTRY - AGE)), _NOTHING, _NOTHING, _NO_NODES),
+    Terms(_NO_NODES, np.zeros((0, TOPICS - AGE)), np.zeros((0, 1)), _NOTHING, _NOTHING, _NO_NODES),
     runs_of(_NO_NODES, _NO_NODES, 0),
     _NOTHING,
     _NO_NODES,

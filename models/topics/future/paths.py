@@ -41,7 +41,6 @@ from dxtopics.models.topics.future.ahead import (
     close_bin,
     empty_ahead,
     held_code,
-    weigh_bin,
 )
 from dxtopics.models.topics.future.steps import (
     Asked,
@@ -52,6 +51,7 @@ from dxtopics.models.topics.future.steps import (
     empty_course,
     pad_rates,
     step_outcomes,
+    weigh_factor,
 )
 from dxtopics.models.topics.people.shard import Shard
 
@@ -176,7 +176,7 @@ def follow_group(
     """Fill `risks` for one group."""
     weights, (_, n_topics, n_codes) = topic_weights(lanes, tables), rates.cumulative.shape
     n_rows, n_outcomes, has_factor = rates.row.shape[1], len(asked.rows), len(effects.values) > 0
-    table, ahead = pad_rates(lanes, rates, weights), empty_ahead(effects, n_codes)
+    table, ahead = pad_rates(lanes, rates, weights, effects.terms.average), empty_ahead(effects, n_codes)
     paths, struck = _empty_paths(lanes, n_paths, n_rows, n_topics)
     course = empty_course(lanes, n_rows, n_outcomes)
     for i in range(people.group_start[group], people.group_start[group + 1]):
@@ -192,9 +192,7 @@ def follow_group(
             alive, n_struck = _sum_paths(lanes, paths, struck, course, table, weights, given, now, rescale)
             rescale = 1.0 / total(alive)
             if has_factor:
-                for c in range(n_codes):
-                    ahead.chance[c] = total(alive * table.whole_bin[now.at, c]) * rescale
-                weigh_bin(ahead, effects, t, now.since_entry, now.since_entry + now.observed)
+                weigh_factor(ahead, effects, table, alive * rescale, now)
             step_outcomes(lanes, course, table, asked, ahead, effects, alive, now, ends[i], risks[i])
             if t < last - 1:
                 _choose_topics(struck, n_struck, now.key)

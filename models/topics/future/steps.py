@@ -26,7 +26,17 @@ from dxtopics.models.topics.compiled.lanes import (
     zeros,
 )
 from dxtopics.models.topics.compiled.theta import Weights
-from dxtopics.models.topics.future.ahead import FACTOR, PARTIAL, Ahead, Effects, by_blocks, endpoint_factor, weigh_part
+from dxtopics.models.topics.future.ahead import (
+    ABOVE_AVERAGE,
+    FACTOR,
+    PARTIAL,
+    Ahead,
+    Effects,
+    by_blocks,
+    endpoint_factor,
+    weigh_bin,
+    weigh_part,
+)
 
 # The chance of an outcome, that of neither it nor death, and the direct effects on it.
 _CHANCE, _NEITHER, _FACTOR = range(3)
@@ -60,6 +70,7 @@ class Padded(NamedTuple):
     any_code: Rows  # (age,) rates
     evidence: Rows  # (row,) zero for an endpoint
     guides: Ints
+    average: Floats  # (age, code) an average person's chances
 
 
 class Course(NamedTuple):
@@ -84,7 +95,8 @@ class Bin(NamedTuple):
 
 
 @compiled
-def pad_rates(lanes: Lanes, rates: Rates, weights: Weights) -> Padded:
+def pad_rates(lanes: Lanes, rates: Rates, weights: Weights, theta: Floats) -> Padded:
+    """`theta` (age, topic) is an average person's Θ, or empty."""
     (n_ages, n_topics, n_codes), n_rows = rates.cumulative.shape, rates.row.shape[1]
     row, whole_bin = padded(lanes, rates.row), zeros(lanes, (n_ages, n_rows))
     any_code, evidence = zeros(lanes, (n_ages,)), zeros(lanes, (n_rows,))
@@ -93,14 +105,31 @@ def pad_rates(lanes: Lanes, rates: Rates, weights: Weights) -> Padded:
             any_code.array[s, k] = rates.cumulative[s, k, n_codes - 1]
         for r in range(n_rows):
             whole_bin[s, r] = 0.0 - expm1(0.0 - row[s, r])
+    mean_theta, average = padded(lanes, theta), np.zeros((n_ages, n_codes))
+    for s in range(n_ages if len(theta) else 0):
+        for c in range(n_codes):
+            average[s, c] = total(mean_theta[rates.first + s] * whole_bin[s, c])
     copy_topics(weights.evidence.array[:n_codes], evidence.array)
-    return Padded(row, whole_bin, padded(lanes, rates.death), any_code, evidence, guide_table(rates.cumulative))
+    return Padded(
+        row, whole_bin, padded(lanes, rates.death), any_code, evidence, guide_table(rates.cumulative), average
+    )
 
 
 @compiled
 def empty_course(lanes: Lanes, n_rows: int, n_outcomes: int) -> Course:
     blocks, step = by_blocks(_FACTOR + 1, n_outcomes)
     return Course(zeros(lanes, (n_rows,)), np.zeros(n_outcomes), np.zeros(n_outcomes), step, blocks)
+
+
+@inlined
+def weigh_factor(ahead: Ahead, effects: Effects, table: Padded, theta: Vector, now: Bin) -> None:
+    """Work out the direct effects in a bin, for a person whose mean Θ is `theta`."""
+    for c in range(np.uint64(len(ahead.chance))):
+        chance, average = total(theta * table.whole_bin[now.at, c]), table.average[now.at, c]
+        # Each 1 − p / 2 takes a chance close to its cumulative hazard.
+        ahead.rows[ABOVE_AVERAGE, c] = chance * (1 - average / 2) / (average * (1 - chance / 2) + 1e-300)
+        ahead.chance[c] = chance
+    weigh_bin(ahead, effects, now.age, now.since_entry, now.since_entry + now.observed)
 
 
 @lean
