@@ -32,8 +32,11 @@ def awkward_fit(seed, **options):
     return fit_at(model, z)
 
 
-def exact_risks(design, z, cohort, row, at_age, horizon, outcomes):
-    """The chance of the first of each list of codes in `outcomes`, for one person."""
+def exact_risks(design, z, cohort, row, at_age, horizon, outcomes, log_factor=None):
+    """The chance of the first of each list of codes in `outcomes`, for one person.
+
+    `log_factor(person, past, bin, opens, closes)` gives direct effects, which are exact only with one topic.
+    """
     value, grid = Layout(design).values(z), design.grid
     person, me = cohort.people.iloc[row], cohort.people.iloc[[row]]
     x, strata = (
@@ -65,9 +68,11 @@ def exact_risks(design, z, cohort, row, at_age, horizon, outcomes):
             + value["affinity"][: len(design.diseases)]
             + design.topic_basis[t] @ value["topic_age"]
         )
-        chance = 1 - expit(-logit) ** fraction
+        ages = max(at_age, start), min(at_age + horizon, start + grid.width)
         following = defaultdict(float)
         for past, probability in futures.items():
+            factor = np.exp(log_factor(me, past, t, *ages))[:, None] if log_factor else 1
+            chance = 1 - expit(-logit) ** (fraction * factor)
             theta = np.exp(
                 value["baseline"] + design.age_basis[t] @ value["baseline_age"] + x @ value["covariate_effect"]
             )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Flags, Floats
 from dxtopics.inference.topics.direct.choosing import Chosen
 from dxtopics.inference.topics.direct.shrinkage import shrink
 from dxtopics.models.topics.direct import regression
@@ -21,6 +21,9 @@ _FIRST_SCALE, _SHARED_SCALE, _LEVEL_SCALE = 0.05, 1.0, 1.0
 _PINNED = 1e8
 # Cells are chosen for having enough cases, so only those that would have them anyway may teach a prior.
 _TEACHING_INFORMATION = 12.0
+# A covariate that accounts for this much of the topics' hazard of a disease may have had a topic formed around it.
+# Shrinkage would keep that as it is, so the two effects go without.
+_RULING_SHARE, _RULING_INFORMATION = 0.25, 25.0
 _LEAST_INFORMATION = 1e-6
 
 
@@ -58,8 +61,21 @@ class Solver:
         self.centred, self.centres, self.gradient, self.variance, self.covariance = np.zeros((5, len(target)))
         self.curvature = self._curvature()
         self.centres = np.where(source == LEVEL, 0, self.curvature.mean)
+        self.is_learned &= ~self._rivals()
         self.teaches = (self.curvature.own >= _TEACHING_INFORMATION) | self.is_feature
         self.teaches[self.recent] = self.teaches[self.recent - 1]
+
+    def _rivals(self) -> Flags:
+        """(cell,): each covariate that rules how the topics' hazard of a disease varies, and that hazard's effect."""
+        gram, cells = self.curvature.features, self.is_feature
+        spread = gram.diagonal(0, 1, 2)
+        explained = gram[:, TOPICS] ** 2 / spread.clip(_LEAST_INFORMATION)
+        rules = explained > np.maximum(_RULING_SHARE * spread[:, TOPICS, None], _RULING_INFORMATION)
+        rules[:, : PERSON + 1] = False
+        rules[:, TOPICS] = rules.any(1)
+        rivals = np.zeros(len(cells), dtype=bool)
+        rivals[cells] = rules[self.chosen.target[cells], self.chosen.source[cells]]
+        return rivals
 
     def effects(self, centred: Floats | None = None) -> Floats:
         """(cell,): the effects of the sources as they are."""
