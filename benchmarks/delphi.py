@@ -52,7 +52,7 @@ def risk_table(fit: dx.Fit, people: dx.Cohort, scored: list[str]) -> pd.DataFram
     return fit.predict(people, AGE, HORIZONS, diseases=scored).to_series().dropna().reset_index()
 
 
-def simulation_noise(fit: dx.Fit, people: dx.Cohort, seeds: int = 20) -> np.ndarray:
+def simulation_noise(fit: dx.Fit, people: dx.Cohort, seeds: int = 8) -> np.ndarray:
     """The 95th percentile of the Monte Carlo standard error as a share of the risk, for each horizon."""
     risks = np.stack([fit.predict(people, AGE, HORIZONS, seed=seed) for seed in range(seeds)])
     with np.errstate(invalid="ignore"):
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--topics", type=int, default=21)
     parser.add_argument("--bin-width", type=float, default=1.0)
-    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=["outcomes"])
     parser.add_argument(
         "--tune", action="store_true", help="cross-validate within the train fold, and leave test alone"
     )
@@ -76,13 +76,15 @@ def main() -> None:
     scored = list(pd.read_csv(args.data / "codes.csv").query("scored == 1")["code"])
     train, test = (cohort.take(cohort.people["fold"] == fold) for fold in ("train", "test"))
     for variant in args.variants:
-        began, tables = time.process_time(), []
+        began, tables, alone = time.process_time(), [], []
         for seen, unseen in train.folds(4) if args.tune else [(train, test)]:
             fit = dx.fit(build(seen, scored, variant, args.topics, bin_width=args.bin_width), seed=args.seed)
             tables.append(risk_table(fit, unseen, scored))
+            alone.append(risk_table(dx.Fit(fit.design, fit.idata.drop_nodes("direct_effects")), unseen, scored))
         risks = pd.concat(tables)
         print(f"\n{VARIANTS[variant]} ({len(fit.design.codes)} codes, {time.process_time() - began:.0f} s of CPU)")
         print(score(risks, cohort).round(4).to_string())
+        print("and without direct effects", score(pd.concat(alone), cohort).round(4).to_string(), sep="\n")
         noise = simulation_noise(fit, unseen.take(np.arange(200)))
         print("95% of Monte Carlo errors are below", ", ".join(f"{share:.2%}" for share in noise), "of the risk")
         if args.out:

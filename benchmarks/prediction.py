@@ -5,6 +5,7 @@ import argparse
 import resource
 import tempfile
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 from cohorts import make_cohort
@@ -37,6 +38,15 @@ def main() -> None:
     print(f"{HORIZON}-year risks of {len(fit.design.diseases)} diseases for {args.people:,} people at {AGE}")
     print(f"  predict    {wall:7.2f} s ({cpu:.2f} s of CPU)")
     print(f"  dense fit  {dense:7.2f} s, {dense / wall:.0f} times as long")
+    few, alone = cohort.take(range(1000)), dx.Fit(fit.design, fit.idata.drop_nodes("direct_effects"))
+    fit.predict(cohort.take([0]), AGE, HORIZON, interval=0.9)
+    plain, without, bounded = (
+        min(timed_with_processor(partial(each.predict, few, AGE, HORIZON, interval=interval))[2] for _ in range(2))
+        for each, interval in ((fit, None), (alone, None), (fit, 0.9))
+    )
+    print(
+        f"  in CPU time, direct effects cost {plain / without:.2f} times as much, and intervals {bounded / plain:.1f}"
+    )
 
     if args.stream:
         large = cohort_of(args.stream, args.diseases, args.topics)

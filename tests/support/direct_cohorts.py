@@ -33,11 +33,14 @@ def linked_cohort(people, diseases, clusters, seed, ratio=3.0, earlier="D0000", 
     return _with_target(table, diagnoses, np.minimum(onset, onset / ratio + since * (1 - 1 / ratio)))
 
 
-def examined_cohort(people, seed, ratio=3.0, diseases=6, rate=0.02):
-    """People enter at any age from 40 to 60, and every flat hazard is `ratio` times as high in their first year."""
-    rng = np.random.default_rng(seed)
-    entry, waits = rng.uniform(40, 60, people), rng.exponential(1 / rate, (people, diseases))
-    years = np.where(waits < ratio, waits / ratio, waits - ratio + 1)
+def examined_cohort(people, seed, diseases=6, rate=0.02, backlog=0.05, delay=0.7):
+    """People enter at 40 to 60. Beside a flat hazard, a backlog of each disease is found after an exponential delay."""
+    rng, shape = np.random.default_rng(seed), (people, diseases)
+    entry, found = (
+        rng.uniform(40, 60, people),
+        np.where(rng.random(shape) < backlog, rng.exponential(delay, shape), np.inf),
+    )
+    years = np.minimum(rng.exponential(1 / rate, shape), found)
     person, code = np.nonzero(years < 12)
     diagnoses = pd.DataFrame(
         {"person": person, "code": [f"D{d}" for d in code], "age": entry[person] + years[person, code]}

@@ -39,7 +39,7 @@ def complete(fit: Fitted, model: TopicModel, direct_effects: bool, seed: int) ->
     try:
         if (rates := learn_arrivals(fit, model.shards)) is not None:
             fit.idata[arrivals.GROUP] = rates.to_dataset()
-        if direct_effects and min(model.survey.people, model.crude.cases.sum()) >= FEWEST_PEOPLE:
+        if direct_effects and min(model.survey.people, int(model.crude.cases.sum())) >= FEWEST_PEOPLE:
             fit.idata[GROUP] = learn_factor(fit, model, seed)
     except KeyboardInterrupt:
         fit.idata.attrs |= {"interrupted": 1, "converged": 0}
@@ -85,7 +85,7 @@ def draw_samples(
     fit: Fitted, model: TopicModel, terms: Terms, with_entry: bool, seed: int, share: float = 1.0
 ) -> Parts:
     """The model's real diagnoses, and imagined ones from the fit's topics, in a part for each shard."""
-    ratio = _IMAGINED_BY_ROOT / math.sqrt(max(model.crude.cases.sum(), 1))
+    ratio = _IMAGINED_BY_ROOT / math.sqrt(max(int(model.crude.cases.sum()), 1))
     ratio, tables = min(max(ratio, _FEWEST_IMAGINED), _MOST_IMAGINED), fit.layout.tables(fit.draws.centre)
     return model.shards.map(regression.samples_of, fit.design, tables, terms, share * ratio, with_entry, seed)
 

@@ -29,8 +29,8 @@ def runs_of(shared: Ints, other: Ints, count: int) -> Cells:
 
 def members(terms: Terms) -> csr_array:
     """(node, node): 1 where the column is the row or lies below it."""
-    below = above = np.arange(len(terms.parent))
-    pairs = []
+    above: Ints = np.arange(len(terms.parent))
+    below, pairs = above, []
     while len(below):
         pairs.append((above, below))
         above = terms.parent[above]

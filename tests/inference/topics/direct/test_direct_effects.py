@@ -30,7 +30,7 @@ def test_a_score_acts_on_its_own_disease_and_no_other(scored):
     table = scored.direct_effects().query("kind == 'covariate'")
     found, others = table.loc["prs", TARGET], table.drop(("prs", TARGET))
     assert found["hazard_ratio"] == pytest.approx(1.6, rel=0.1)
-    assert found["lower"] < 1.6 < found["upper"] < 1.8
+    assert np.log(found["upper"] / found["lower"]) == pytest.approx(2 * 1.96 / np.sqrt(found["cases"]), rel=0.15)
     assert len(others) > 120
     assert 0.01 < ((others["lower"] > 1) | (others["upper"] < 1)).mean() < 0.1
     assert table.groupby("exposure")["per"].first().drop(["prs", "bmi"]).to_dict() == {
@@ -89,8 +89,8 @@ def test_the_first_year_after_entry_is_calibrated_and_so_are_later_ones():
     fit = dx.fit(dx.TopicModel(train, 1), restarts=0)
     entry = test.people["entry_age"].to_numpy()
     first, later = (fit.predict(test, entry + years, 1, paths=1).mean().item() for years in (0, 6))
-    assert first == pytest.approx(1 - np.exp(-0.06), rel=0.1)
-    assert later == pytest.approx(1 - np.exp(-0.02), rel=0.1)
+    assert first == pytest.approx(1 - np.exp(-0.02) * (1 - 0.05 * (1 - np.exp(-1 / 0.7))), rel=0.07)
+    assert later == pytest.approx(1 - np.exp(-0.02), rel=0.07)
     assert topics_alone(fit).predict(test, "entry", 1, paths=1).mean() < 0.6 * first
 
 
