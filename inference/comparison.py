@@ -26,6 +26,7 @@ def compare[Name: Hashable](
     cohort: Cohort | None = None,
     folds: int | None = None,
     groups: Groups = None,
+    progress: bool | None = None,
 ) -> pd.DataFrame:
     """Rank topic fits, or networks, by their expected log predictive density for a new person, best first.
 
@@ -39,6 +40,7 @@ def compare[Name: Hashable](
         cohort: For topic fits after `load`, the training people.
         folds: Cross-validate topic fits, even those by NUTS, in this many folds. By default there are 10.
         groups: People to leave out together in cross-validation, as in `Cohort.split`.
+        progress: Whether cross-validation shows a progress bar.
 
     Returns:
         By name: `elpd`, the summed log-likelihood, and its `se`; `elpd_diff`, the gap to the best, and its standard
@@ -51,7 +53,12 @@ def compare[Name: Hashable](
         from dxtopics.inference.topics.comparing.comparison import compare as compare_fits
 
         return compare_fits(
-            cast("Mapping[Name, Fit]", fits), cast("Cohort | None", test), cohort=cohort, folds=folds, groups=groups
+            cast("Mapping[Name, Fit]", fits),
+            cast("Cohort | None", test),
+            cohort=cohort,
+            folds=folds,
+            groups=groups,
+            progress=progress,
         )
     from dxtopics.inference.networks.comparison import compare_networks
 

@@ -5,6 +5,7 @@ from dxtopics.plots.checks import predictive_check, topic_choice
 from dxtopics.plots.heat_maps import loadings, loadings_by_group
 from dxtopics.plots.links import direct_effects
 from dxtopics.plots.methods import method_hazards, method_loadings
+from dxtopics.plots.model_graph import model_graph
 from dxtopics.plots.person import timeline
 from dxtopics.plots.studies import stability, subtypes
 from dxtopics.plots.topics import convergence, hazards, population_activation, topic_panels
@@ -20,6 +21,7 @@ __all__ = [
     "loadings_by_group",
     "method_hazards",
     "method_loadings",
+    "model_graph",
     "population_activation",
     "predictive_check",
     "projection",

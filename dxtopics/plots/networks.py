@@ -69,7 +69,7 @@ def plot_network(
         shown = arrows if graph == "dag" else tree.moral_graph if graph == "moral" else tree.triangulated_graph
         earlier = tree.moral_graph if graph == "triangulated" or isinstance(network, MessagePassing) else arrows
         labels = _beliefs(source) if isinstance(source, Engine) and graph == "dag" else {node: node for node in arrows}
-        canvas = _Canvas(arrows, labels, set(source.evidence) if isinstance(source, Engine) else set(), ax)
+        canvas = Canvas(arrows, labels, set(source.evidence) if isinstance(source, Engine) else set(), ax)
         for one, other in shown.edges:
             is_new = not (earlier.has_edge(one, other) or earlier.has_edge(other, one))
             canvas.join(one, other, "-|>" if graph == "dag" else "-", _ADDED if is_new else _INK, dashed=is_new)
@@ -93,7 +93,7 @@ def _draw_tree(tree: CliqueTree, passing: MessagePassing | None, ax: Axes | None
     labels = {
         clique: "\n".join(", ".join(clique[at : at + 3]) for at in range(0, len(clique), 3)) for clique in tree.cliques
     }
-    canvas = _Canvas(nx.bfs_tree(tree.graph, root), labels, {root} if passing else set(), ax)
+    canvas = Canvas(nx.bfs_tree(tree.graph, root), labels, {root} if passing else set(), ax)
     latest = {frozenset((message.sender, message.receiver)): message for message in passing.messages} if passing else {}
     for one, other, separator in tree.graph.edges(data="separator"):
         if message := latest.get(frozenset((one, other))):
@@ -139,7 +139,7 @@ def _layers(arrows: nx.DiGraph) -> Places:
     return {node: (x[node], -depth[node]) for node in arrows}
 
 
-class _Canvas:
+class Canvas:
     """Labelled boxes in layers, and lines between their borders."""
 
     def __init__[Node: Hashable](
