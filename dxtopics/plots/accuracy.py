@@ -275,11 +275,13 @@ def projection(
     ax, column = style.new_axes(ax, 7.2), "cumulative" if cumulative else "cases"
     for number, (code, label) in enumerate(outcomes):
         rows, look = table[table["disease"] == code], style.line_style(number)
-        ax.plot(rows["year"], rows[column], marker=".", label=style.plain(label, 32), **look)
-        _band(ax, rows["year"], rows, column, look["color"])
+        # Outcomes stand a little apart within each year, so that their intervals do not hide each other.
+        years = rows["year"] + 0.4 * ((number + 0.5) / len(outcomes) - 0.5)
+        ax.plot(years, rows[column], marker=".", label=style.plain(label, 32), **look)
+        ax.vlines(years, rows[f"{column}_lower"], rows[f"{column}_upper"], color=look["color"], lw=0.8, alpha=0.7)
     ax.set(xlabel="years ahead", ylabel=f"first diagnoses {'so far' if cumulative else 'in the year'}", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
     level = table.attrs.get("interval")
-    style.legend(ax, outside=True, title=level and f"with {100 * level:g}% bands", alignment="left")
+    style.legend(ax, outside=True, title=level and f"with {100 * level:g}% intervals", alignment="left")
     return ax

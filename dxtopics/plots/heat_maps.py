@@ -83,7 +83,7 @@ def loadings_by_group(fit: Fit, diseases: Iterable[str] | None = None, ax: Axes 
             ha="right",
             va="center",
             size=style.SMALL,
-            linespacing=0.95,
+            linespacing=1.08,
             arrowprops=line,
         )
     ax.set_title(f"{len(chosen):,} diseases, by group", loc="left", size="medium")
@@ -107,7 +107,7 @@ def _columns(titles: Sequence[str], room: float) -> Floats:
 def _draw(ax: Axes, shares: Floats, rows: Floats, columns: Floats, titles: Sequence[str]) -> None:
     """The cells between these edges, with each topic's title below its column."""
     mesh = ax.pcolormesh(columns, rows, shares, cmap=style.SEQUENTIAL, vmin=0, vmax=1, rasterized=len(shares) > 200)
-    ax.set_xticks((columns[1:] + columns[:-1]) / 2, titles, size=style.SMALL, linespacing=0.9)
+    ax.set_xticks((columns[1:] + columns[:-1]) / 2, titles, size=style.SMALL, linespacing=1)
     if not all(title.isdecimal() for title in titles):
         for label in ax.get_xticklabels():
             label.set(rotation=90, rotation_mode="anchor", ha="right", va="center")

@@ -8,6 +8,7 @@ import numpy as np
 from dxtopics.arrays import Flags
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.results import descriptions
+from dxtopics.models.topics.design import DEATH
 
 
 def _allowed(fit: Fit, among: Iterable[str] | None) -> Flags:
@@ -37,7 +38,8 @@ def topic_titles(fit: Fit) -> list[str]:
 
 def topic_names(fit: Fit, among: Iterable[str] | None = None) -> list[str]:
     """Each topic's title or, where that is a bare number, the number with a leading disease that no other has taken."""
-    labels, names, taken = dict(zip(fit.design.codes, fit.design.labels, strict=True)), topic_titles(fit), set()
+    labels, names, taken = dict(zip(fit.design.codes, fit.design.labels, strict=True)), topic_titles(fit), {DEATH}
+    # Death ends many diseases, so it tells little about a topic, and counts as taken.
     for topic, codes in enumerate(leading(fit, 3, among)):
         if names[topic].isdecimal() and codes:
             taken.add(code := next((code for code in codes if code not in taken), codes[0]))

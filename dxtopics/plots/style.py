@@ -91,7 +91,7 @@ def row_edges(labels: Sequence[str], fewest_lines: float = 1) -> Floats:
 def label_rows(ax: Axes, labels: Sequence[str], edges: Floats) -> Floats:
     """Name the rows between these edges, from the top down, and return their middles."""
     middles = (edges[1:] + edges[:-1]) / 2
-    ax.set_yticks(middles, labels, size=SMALL, linespacing=0.95)
+    ax.set_yticks(middles, labels, size=SMALL, linespacing=1.08)
     ax.set_ylim(edges[-1], 0)
     return middles
 

@@ -62,7 +62,7 @@ def _coding(fit: Fit) -> Iterator[str]:
 
 def _priors(fit: Fit) -> Iterator[str]:
     priors = fit.design.priors
-    if fit.design.n_topics > 1:
+    if fit.design.n_topics > 1 and "affinity" not in priors.changed:
         shape = f"a normal prior with standard deviation {priors.affinity:.2g}"
         if priors.strong_share:
             shape = (
@@ -75,6 +75,12 @@ def _priors(fit: Fit) -> Iterator[str]:
         f"Age curves had Gaussian-process priors with a length scale of {priors.lengthscale:g} years, or "
         f"{priors.topic_lengthscale:g} years for the curve of a disease within a topic."
     )
+    if priors.covariance:
+        named = [f"{name} ({text})" for name, text in priors.covariance.items()]
+        yield f"In place of that covariance, we chose one for {_listed(named)}."
+    if priors.changed:
+        named = [f"{name} as {text}" for name, text in priors.changed.items()]
+        yield f"We changed the model in PyMC, declaring {_listed(named)}."
 
 
 def _inference(fit: Fit) -> Iterator[str]:
