@@ -1,4 +1,7 @@
-"""Scores and subtypes against a planted truth: specificity, power, calibration, accuracy, time and memory."""
+"""Scores and subtypes against a planted truth: specificity, power, calibration, accuracy, time and memory.
+
+Last comes the stability of 24 topics that are fitted to 20 clusters in 40,000 people.
+"""
 
 import argparse
 import tempfile
@@ -79,6 +82,19 @@ def taught_the_truth(study: Study) -> None:
     print(f"a regression that is taught the truth is right in {np.mean(right):.1%} of those from their two clusters")
 
 
+def stability() -> None:
+    study = planted_study(40_000, 348, 20, seed=1, shared=0)
+    fit = dx.fit(dx.TopicModel(read(study), 24), direct_effects=False)
+    topics = dx.stability(fit, splits=3).topics
+    is_planted = topics.index.isin(topics_of_clusters(fit, study.clusters))
+    for name, rows in (("planted", topics[is_planted]), ("spare", topics[~is_planted])):
+        print(
+            f"{rows['stable'].sum()} of {len(rows)} {name} topics are stable, with similarities from "
+            f"{rows['similarity'].min():.2f} to {rows['similarity'].max():.2f}; "
+            f"{rows['staying'].sum()} of their {rows['diseases'].sum()} diseases stay"
+        )
+
+
 def attribute_and_score(folder: str) -> list[float]:
     fit, cohort = dx.load(Path(folder, "fit.nc")), dx.read_cohort(Path(folder, "cohort"))
     return list(timed_with_processor(lambda: (fit.attribute(cohort), fit.scores(cohort)))[1:])
@@ -105,3 +121,4 @@ if __name__ == "__main__":
         cohort.write(Path(folder, "cohort"), "parquet")
         (seconds, processor), peak = isolated(attribute_and_score, folder)
     print(f"attributed and scored in {seconds:.1f} s ({processor:.1f} s of processor time), peak {peak:.2f} GB")
+    stability()
