@@ -17,7 +17,7 @@ from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.design import FEWEST_PEOPLE
 from dxtopics.models.topics.direct import regression
 from dxtopics.models.topics.direct.factor import GROUP, Factor
-from dxtopics.models.topics.direct.terms import ENTRY, LEVEL, PERSON, Terms
+from dxtopics.models.topics.direct.terms import ENTRY, LEVEL, PERSON, TOPICS, Terms
 from dxtopics.models.topics.future import arrivals
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import Parts
@@ -67,7 +67,7 @@ def learn_factor(fit: Fitted, model: TopicModel, seed: int) -> xr.Dataset:
 def _factor(solver: Solver) -> Factor:
     """The solver's effects, with all levels gathered into those of the diseases."""
     target, source, n_diseases = solver.chosen.target, solver.chosen.source, solver.below.shape[1]
-    effects = solver.effects(solver.centred * (source != LEVEL))
+    effects = solver.effects(solver.centred * (source != LEVEL) * ((source != TOPICS) | (solver.centred < 0)))
     effects[solver.levels[:n_diseases]] = effects[solver.levels] @ solver.below
     # The topics' draws already hold the uncertainty of each disease's level, and of its pattern by age and sex.
     variance = np.where((source < ENTRY) | (source == PERSON), 0, solver.variance)
