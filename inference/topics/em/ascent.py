@@ -43,6 +43,7 @@ class Ascent:
     Attributes:
         trace: The log posterior after each step since the scales last changed.
         checkpoint: The state when they did.
+        gained: What the steps have gained so far, after each. It runs on through changes of scale.
         counts: The latest expected counts, which may be a few steps old.
         stalled: Whether it ended because no step rose, although the gradient was not small.
     """
@@ -55,13 +56,14 @@ class Ascent:
         self.state = layout, e_step(shards, layout, z)
         assert self.point.counts is not None
         self.trace, self.counts = [self.point.log_posterior], self.point.counts
-        self.iterations = 0
+        self.iterations, self.gained = 0, [0.0]
         self.converged = self.stalled = False
         self.checkpoint = Checkpoint(layout, z)
 
     def resume(self, checkpoint: Checkpoint) -> None:
         """Take up the rest of the checkpoint at whose point this run began."""
         self.checkpoint, self.iterations = checkpoint, checkpoint.iterations
+        self.gained = list(checkpoint.gained)
         if self.acceleration:
             for step, change in checkpoint.memory:
                 self.acceleration.remember(step, change)
@@ -93,20 +95,21 @@ class Ascent:
             return False
         self.state = layout, reached
         self.trace.append(reached.log_posterior)
+        self.gained.append(self.gained[-1] + reached.log_posterior - point.log_posterior)
         self.iterations += 1
         self.on_step()
         return True
 
     def converge(self, nats: float, max_iterations: int) -> None:
         """Step at fixed scales until less than `nats` remains to be gained."""
-        recent, fewest = (_RECENT, 0) if self.acceleration else (_RECENT_IF_PLAIN, _FEWEST_PLAIN_STEPS)
+        recent, fewest = (_RECENT, _REFRESH - 1) if self.acceleration else (_RECENT_IF_PLAIN, _FEWEST_PLAIN_STEPS)
         for _ in range(max_iterations):
             if not self.step():
                 # No move helps. That is the peak only if the gradient promises no more.
                 self.stalled = not self.point.gradient @ m_step(self.point, self.curvature) / 2 < nats
                 self.converged = not self.stalled
                 return
-            if len(self.trace) > fewest and remaining_gain(self.trace, recent) < nats:
+            if len(self.trace) > fewest and remaining_gain(self.gained, recent) < nats:
                 self.converged = True
                 return
 
@@ -132,7 +135,7 @@ class Ascent:
             is_last = all(small) and (settled or self.iterations >= _SETTLING_STEPS)
             rounds = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1
             memory = tuple((step, change) for step, change, _ in self.acceleration.steps) if self.acceleration else ()
-            self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, memory)
+            self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, memory, tuple(self.gained))
 
     def counted(self) -> Point:
         """The current point, with its expected counts."""

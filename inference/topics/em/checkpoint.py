@@ -20,12 +20,17 @@ class Checkpoint(NamedTuple):
     iterations: int = 0
     rounds: int = 0
     memory: tuple[tuple[Floats, Floats], ...] = ()  # the acceleration's steps, each with its change of gradient
+    gained: tuple[float, ...] = (0.0,)
 
     def to_group(self, warming_up: bool) -> xr.Dataset:
         memory = np.reshape(self.memory, (-1, 2, len(self.z)))
         counts = {"iterations": self.iterations, "rounds": self.rounds, "warming_up": int(warming_up)}
         return xr.Dataset(
-            {"z": ("parameter", self.z), "memory": (("step", "pair", "parameter"), memory)},
+            {
+                "z": ("parameter", self.z),
+                "memory": (("step", "pair", "parameter"), memory),
+                "gained": ("height", list(self.gained)),
+            },
             attrs=counts | {name: getattr(self.layout.design.priors, name) for name in FIXED_SCALES},
         )
 
@@ -38,4 +43,5 @@ class Checkpoint(NamedTuple):
             int(group.attrs["iterations"]),
             int(group.attrs["rounds"]),
             tuple((step, change) for step, change in group["memory"].to_numpy()),
+            tuple(group["gained"].to_numpy()),
         )

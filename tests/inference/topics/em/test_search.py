@@ -88,7 +88,8 @@ def test_leading_and_assigned_diseases_are_raised_by_their_topic():
 def test_pooling_by_groups_pays_where_they_are_real_and_costs_little_where_they_are_not():
     cohort, truth = planted_cohort(4500, 120, 3, seed=0, per_person=1.5)
     found = {}
-    for name, groups in {"none": None, "real": truth.map("g{}".format), "random": np.resize(list("abc"), len(cohort.codes))}.items():
+    random = np.resize(list("abc"), len(cohort.codes))
+    for name, groups in {"none": None, "real": truth.map("g{}".format), "random": random}.items():
         grouped = dx.Cohort(cohort.people, cohort.diagnoses, codes=cohort.codes.assign(group=groups))
         fit = topics_of(dx.TopicModel(grouped.take(range(1500)), 4, ages=(30, 82), min_cases=3), restarts=0)
         found[name] = float(fit.log_likelihood(grouped.take(range(1500, 4500))).sum())
