@@ -21,7 +21,13 @@ from dxtopics.models.topics.parameters import DIMS, Layout
 from dxtopics.models.topics.pymc.likelihood import histories_of
 
 
-def from_pymc(model: pm.Model | TopicModel, draws: xr.DataTree | xr.Dataset, *, like: Fit | None = None) -> Fit:
+def from_pymc(
+    model: pm.Model | TopicModel,
+    draws: xr.DataTree | xr.Dataset,
+    *,
+    like: Fit | None = None,
+    direct_effects: bool = True,
+) -> Fit:
     """Turn your own draws from `model.to_pymc()` into a fit, with its topics aligned across chains.
 
     Variables that you added, such as hyperparameters, are kept in the group `hyperparameters`. Draws from `pm.fit` are
@@ -32,6 +38,7 @@ def from_pymc(model: pm.Model | TopicModel, draws: xr.DataTree | xr.Dataset, *, 
             only name what was changed, and cannot declare it again.
         draws: What `pm.sample` or an approximation's `sample` returned, or its posterior group.
         like: A fit whose topic labels to take. By default topics are numbered by their share of diagnoses.
+        direct_effects: As in `fit`.
     """
     tree = xr.DataTree.from_dict({"posterior": draws}) if isinstance(draws, xr.Dataset) else draws
     if not isinstance(tree, xr.DataTree) or "posterior" not in tree:
@@ -67,7 +74,7 @@ def from_pymc(model: pm.Model | TopicModel, draws: xr.DataTree | xr.Dataset, *, 
     built_in = {*DIMS, *(f"{name}_z" for name in DIMS if name not in model.design.priors.changed)}
     keep_own_variables(found, posterior.drop_vars(built_in, errors="ignore").drop_attrs(), values["affinity"])
     with threadpool_limits(1, "blas"):
-        complete(found, model, direct_effects=True, seed=0)
+        complete(found, model, direct_effects, seed=0)
     result = with_verdict(Fit(found.design, found.idata, model))
     return result if like is None else result.aligned_to(like)
 
@@ -84,7 +91,7 @@ def _as_drawn(model: TopicModel, tree: xr.DataTree, values: dict[str, Floats]) -
                 names.append(name)
     if "observed_data" in tree:
         names += [str(name) for name in tree["observed_data"].data_vars if name != "histories"]
-    return with_changes(model, dict.fromkeys(names, "declared in PyMC"))
+    return with_changes(model, dict.fromkeys(names, "a custom variable"))
 
 
 def _terms(design: Design, posterior: xr.Dataset) -> dict[str, Floats]:

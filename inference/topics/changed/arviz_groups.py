@@ -1,5 +1,9 @@
 """A fit's draws with every group that ArviZ reads: see `Fit.to_arviz`."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -25,6 +29,19 @@ _PRIOR_DRAWS = 500
 _IN_PYTHON = {"mode": IN_PYTHON}
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Without PyMC's lists of the variables that it draws."""
+    logger = logging.getLogger("pymc")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@_quietly()
 def with_all_groups(fit: Fitted, cohort: Cohort | None, draws: int, seed: int) -> xr.DataTree:
     """See `Fit.to_arviz`."""
     people = own_people(fit, cohort)

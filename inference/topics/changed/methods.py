@@ -14,7 +14,7 @@ from dxtopics.inference.topics.changed.mode import Search
 from dxtopics.inference.topics.changed.normal import Normal
 from dxtopics.inference.topics.changed.opening import declared_model, is_declared_as, to_pymc
 from dxtopics.inference.topics.changed.posterior import Posterior, posterior_of
-from dxtopics.inference.topics.changed.reading import random_parents
+from dxtopics.inference.topics.changed.reading import check_observed, random_parents
 from dxtopics.inference.topics.changed.record import keep_own_variables
 from dxtopics.inference.topics.changed.surrogate import Surrogate
 from dxtopics.inference.topics.em.search import TOLERANCE
@@ -46,6 +46,7 @@ def as_posterior(model: TopicModel | pm.Model) -> Posterior:
     if isinstance(model, TopicModel):
         declared = declared_model(model)
         return posterior_of(declared if is_declared_as(model, declared) else to_pymc(model, {}, {}))
+    check_observed(model)
     return posterior_of(model)
 
 
@@ -144,10 +145,12 @@ def initial_values(fit: Fitted, declared: pm.Model) -> dict[str, Floats]:
         for name, term in posterior.changed.items()
     )
     unknown = ~known & ~posterior.is_scale & posterior.entries_of(chain.from_iterable(behind))
-    surrogate = Surrogate(posterior, z, np.zeros(layout.size), _TIGHT * layout.scale**2)
-    for _ in range(2 * unknown.any()):
-        surrogate.measure(x, unknown)
-        x = surrogate.settle(x, unknown)
+    unknown &= ~posterior.entries_of(posterior.discrete)
+    if unknown.any():
+        surrogate = Surrogate(posterior, z, np.zeros(layout.size), _TIGHT * layout.scale**2)
+        for _ in range(2):
+            surrogate.measure(x, unknown)
+            x = surrogate.settle(x, unknown)
     values = posterior.values(x) | {
         f"{name}_z": z[at] for name, at in layout.positions.items() if name not in posterior.changed
     }

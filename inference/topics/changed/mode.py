@@ -42,6 +42,10 @@ class Search:
     def __init__(
         self, posterior: Posterior, shards: Parts, start: Fitted | None, advance: Advance = lambda _: None
     ) -> None:
+        if posterior.discrete:
+            raise DxtopicsError(
+                f"fit needs a gradient, and {posterior.discrete[0]!r} is discrete. Sum it out, or use pm.sample."
+            )
         self.posterior, self.shards, self.advance = posterior, shards, advance
         self.density, self.iterations = posterior.density(posterior.built_in(shards)), 0
         layout, (x, known) = posterior.layout, posterior.position(start)

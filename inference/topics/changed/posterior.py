@@ -23,10 +23,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.link.numba.dispatch.basic import cache_key_for_constant
 
 from dxtopics.arrays import Flags, Floats, Ints
-from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.changed.reading import (
     changes,
-    check_observed,
     copy_of,
     plain_terms,
     random_parents,
@@ -68,8 +66,7 @@ class Posterior:
         self.layout = layout = Layout(self.origin.model.design)
         self.changed = {name: term for name, term in terms.items() if name not in kept}
         free = [each for each in declared.free_RVs if each.name not in {f"{name}_z" for name in kept}]
-        if discrete := [each.name for each in free if not each.dtype.startswith("float")]:
-            raise DxtopicsError(f"fit needs a gradient, and {discrete[0]!r} is discrete. Sum it out, or use pm.sample.")
+        self.discrete = [each.name for each in free if not each.dtype.startswith("float")]
 
         self.plain: Ints = np.concatenate([np.zeros(0, int), *(layout.positions[name].ravel() for name in kept)])
         self.is_plain: Flags = np.isin(np.arange(layout.size), self.plain)
@@ -77,7 +74,8 @@ class Posterior:
         order = [*(declared[f"{name}_z"] for name in kept), *free]
         starts = {each.name: point[declared.rvs_to_values[each].name] for each in order}
         self._shapes = {name: start.shape for name, start in starts.items()}
-        self._default = np.concatenate([start.ravel() for start in starts.values()])
+        self._types = {name: start.dtype for name, start in starts.items()}
+        self._default = np.concatenate([start.ravel() for start in starts.values()], dtype=float)
         ends = np.cumsum([0, *map(math.prod, self._shapes.values())])
         self._slices = {name: slice(*ends[at : at + 2]) for at, name in enumerate(self._shapes)}
         self.size, self.own = int(ends[-1]), {each.name: self._slices[each.name] for each in free}
@@ -100,8 +98,8 @@ class Posterior:
         self.matches: dict[str, str] = {}
         for name, term in self.changed.items():
             for each in random_parents(declared, term):
-                is_spare = each.name in self.own and each not in scales and each.name not in self.matches.values()
-                if is_spare and self._shapes[each.name] == self.layout.shapes[name]:
+                is_spare = each not in scales and each.name not in (*self.discrete, *self.matches.values())
+                if is_spare and each.name in self.own and self._shapes[each.name] == self.layout.shapes[name]:
                     self.matches[name] = each.name
         self.is_matched = self.entries_of(self.matches.values())
 
@@ -134,11 +132,14 @@ class Posterior:
         return self._functions[compiled]
 
     def split(self, x: Floats) -> dict[str, Floats]:
-        """Views of each free variable, unconstrained."""
-        return {name: x[at].reshape(self._shapes[name]) for name, at in self._slices.items()}
+        """Each free variable, unconstrained."""
+        return {name: self._part(x, name) for name in self._slices}
+
+    def _part(self, x: Floats, name: str) -> Floats:
+        return x[self._slices[name]].reshape(self._shapes[name]).astype(self._types[name], copy=False)
 
     def _arguments(self, x: Floats) -> list[Floats]:
-        return [x[self._slices[each.name]].reshape(self._shapes[each.name]) for each in self._inputs]
+        return [self._part(x, each.name) for each in self._inputs]
 
     def z(self, x: Floats, compiled: bool = False) -> Floats:
         """Every term, in the units of the unchanged model."""
@@ -195,7 +196,8 @@ class Posterior:
         known = {f"{name}_sd" if name in terms else name: np.array(priors[name]) for name in self.origin.hyperpriors}
         known |= terms | {name: each.mean(("chain", "draw")).to_numpy() for name, each in own_variables(fit).items()}
         values, x, is_known = self.values(self._default), self._default.copy(), np.ones(self.size, dtype=bool)
-        given = {name: known[name] for name in self.own if name in known and known[name].shape == values[name].shape}
+        names = (name for name in self.own if name in known and name not in self.discrete)
+        given = {name: known[name] for name in names if known[name].shape == values[name].shape}
         with np.errstate(all="ignore"):
             unconstrained = self._unconstrain(*(given.get(name, values[name]) for name in self.own))
         x[: len(self.plain)] = self.layout.standardise(terms)[self.plain]
@@ -250,7 +252,6 @@ class Posterior:
 
 def posterior_of(declared: pm.Model) -> Posterior:
     """The posterior of a copy that later edits do not reach. It stays with the model, so that it is compiled once."""
-    check_observed(declared)
     if vars(declared).get(_KEPT, (None,))[0] != _state(declared):
         made = Posterior(copy_of(declared))
         for each in (declared, made.declared):

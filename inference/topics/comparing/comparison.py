@@ -35,6 +35,7 @@ def compare[Name: Hashable](
     cohort: Cohort | None = None,
     folds: int | None = None,
     groups: Groups = None,
+    progress: bool | None = None,
 ) -> pd.DataFrame:
     """`dx.compare`, for topic fits."""
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(each, Fit) for each in fits.values()):
@@ -48,7 +49,7 @@ def compare[Name: Hashable](
     if test is None and not is_by_folds and all(each.method == "nuts" for each in fits.values()):
         table = left_out_table({name: leave_one_out(each, cohort) for name, each in fits.items()})
     elif test is None:
-        table = _by_cross_validation(fits, cohort, _FOLDS if folds is None else folds, groups)
+        table = _by_cross_validation(fits, cohort, _FOLDS if folds is None else folds, groups, progress)
     else:
         for each in fits.values():
             check_held_out(test, each.idata.attrs["cohort_digest"], each.model)
@@ -98,14 +99,14 @@ def check_held_out(test: Cohort, training_digest: str, model: TopicModel | None)
 
 
 def _by_cross_validation[Name: Hashable](
-    fits: Mapping[Name, Fit], cohort: Cohort | None, folds: int, groups: Groups
+    fits: Mapping[Name, Fit], cohort: Cohort | None, folds: int, groups: Groups, progress: bool | None
 ) -> pd.DataFrame:
     check_counts(folds=(folds, 2))
     people = own_people(next(iter(fits.values())), cohort)
     fold_of = pd.Series(0, pd.Index(people.people["person"]))
     for fold, (_, test) in enumerate(people.folds(folds, 0, groups)):
         fold_of.loc[test.people["person"]] = fold
-    with progress_bar(None, total=folds * len(fits)) as advance:
+    with progress_bar(progress, total=folds * len(fits)) as advance:
         scores = {name: cross_validated(each, cohort, fold_of, advance) for name, each in fits.items()}
     return score_table(scores, person_weights(people)).assign(folds=folds)
 

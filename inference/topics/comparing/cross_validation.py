@@ -29,7 +29,9 @@ type Refit = Callable[[LocalParts, float], tuple[Floats, bool]]
 def cross_validated(fit: Fitted, cohort: Cohort | None, folds: pd.Series, advance: Advance) -> Floats:
     """Each person's log-likelihood at the mode without their fold. `folds` is by person id, and sets the order."""
     people = own_people(fit, cohort)
-    model = fit.model or TopicModel.from_design(people, fit.design)
+    model = fit.model
+    if model is None or not isinstance(model.source, Cohort):
+        model = TopicModel.from_design(people, fit.design)
     shards, refit = model.local_shards("Cross-validation"), _refitter(fit, model)
     rows = folds.index.get_indexer(model.cohort.people["person"])
     fold_of, scores, short = folds.to_numpy()[rows], np.zeros(len(folds)), 0

@@ -268,6 +268,22 @@ def test_any_result_gives_its_draws(changed, people):
         assert np.allclose(draws.quantile(0.9, "draw", skipna=False), bounds.sel(bound="upper"), equal_nan=True)
 
 
+def test_initial_values_serve_pm_sample_where_fit_cannot(em):
+    def spike_and_slab(name, dims):
+        return pm.Deterministic(name, pm.Bernoulli("is_in", 0.9, dims=dims) * pm.Normal("slab", dims=dims), dims=dims)
+
+    start = em.initvals(em.model.to_pymc(priors={"stratum_effect": spike_and_slab}))
+    wanted = em.idata["parameters"]["stratum_effect"].to_numpy()[0, 0]
+    assert start["is_in"] * start["slab"] == pytest.approx(wanted, abs=1e-3)
+
+
+def test_the_graph_is_drawn_with_the_changes(declared):
+    labels = {text.get_text().replace("\n", "_") for text in dx.plots.model_graph(declared).texts}
+    plt.close("all")
+    assert {"family_mean", "affinity", "logit_beta", "theta", "histories", "disease_age_curve"} <= labels
+    assert not {"decay_z", "disease_age", "log_likelihood"} & labels
+
+
 def test_models_that_cannot_be_fitted_are_refused(em, declared):
     with em.model.to_pymc() as discrete:
         pm.Bernoulli("switch", 0.5)
