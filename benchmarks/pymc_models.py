@@ -6,6 +6,7 @@ import tempfile
 import time
 import warnings
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -38,6 +39,15 @@ def compile_time(_):
             print(f"The first pm.sample, with {state}: {seconds:.1f} s of processor time")
 
 
+def verdict(fit):
+    if fit.method == "em":
+        return f"converged {fit.converged}"
+    size = float(az.ess(fit.idata, var_names=["loadings"])["loadings"].median())
+    return (
+        f"median effective size of loadings {size:.0f}; {int(fit.idata['sample_stats']['diverging'].sum())} divergences"
+    )
+
+
 def speed(args):
     """Each changed model starts from the unchanged EM fit, so that fit's time is added to its own."""
     train, test, truth = planted(args, 2000)
@@ -63,16 +73,14 @@ def speed(args):
             lambda: dx.fit(mode.model, args.method, start=mode, **options, **ALONE)
         )
         unchanged += seconds
-    print(f"{mode.layout.size:,} parameters; unchanged: {unchanged:.1f} s of processor time")
+    print(f"{mode.layout.size:,} parameters; unchanged: {unchanged:.1f} s of processor time; {verdict(plain)}")
     for name, priors in changes.items():
         declared = mode.model.to_pymc(priors=priors)
         brief = {"chains": 1, "draws": 4, "tune": 20} if args.method == "nuts" else {"max_iterations": 1}
         dx.fit(declared, args.method, **brief, **ALONE)
         fit, _, seconds = timed_with_processor(lambda: dx.fit(declared, args.method, **options, **ALONE))  # noqa: B023
         gain = float((fit.log_likelihood(test) - plain.log_likelihood(test)).mean())
-        print(
-            f"{name}: {(first + seconds) / unchanged:.2f} times; converged {fit.converged}; held-out gain {gain:+.3f}"
-        )
+        print(f"{name}: {(first + seconds) / unchanged:.2f} times; {verdict(fit)}; held-out gain {gain:+.3f}")
 
 
 def comparison(args):
