@@ -47,6 +47,7 @@ def test_a_cluster_gives_the_same_fit_even_if_a_worker_is_killed(client, model, 
     assert killed and killed[0] not in client.run(os.getpid).values()
     np.testing.assert_allclose(spread.draws.chains, fit.draws.chains, atol=1e-8)
     assert spread.model.shards is model.shards
+    pd.testing.assert_frame_equal(spread.direct_effects(), fit.direct_effects(), atol=1e-4, check_like=True)
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
@@ -58,6 +59,7 @@ def test_partitions_give_the_model_of_the_whole_cohort(client, folders, model, f
     assert parted.design.covariates[0].sd == pytest.approx(model.design.covariates[0].sd)
     found = dx.fit(parted, restarts=0)
     xr.testing.assert_allclose(found.loadings(), fit.loadings(), atol=1e-5)
+    pd.testing.assert_frame_equal(found.direct_effects(), fit.direct_effects(), atol=0.01, check_like=True)
     with pytest.raises(dx.DxtopicsError, match="in partitions"):
         found.log_likelihood()
 
