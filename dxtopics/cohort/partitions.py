@@ -45,7 +45,7 @@ class Partition:
         if options.whole_years is False or not has_whole_ages(cohort):
             return cohort
         # Every partition must take whole ages in the same way, so all go by the same few.
-        evidence = Evidence(Counter(), Counter())
+        evidence = Evidence(Counter(), Counter(), Counter())
         for diagnoses, people in self.sample or [(self.diagnoses, self.people)]:
             part = cohort if people == self.people else Partition(diagnoses, people, self.options)._as_written()
             evidence += Evidence.of(part, options)

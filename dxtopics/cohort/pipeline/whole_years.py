@@ -22,6 +22,8 @@ _FEWEST_DIAGNOSES, _FEWEST_AGES = 200, 3
 _NONE, _HALF = 0.2, 0.78
 _STRAYS = 0.05  # After an exact exit there are only strays, whereas records often thin out before any exit.
 _ENOUGH_TO_COMPARE = 20
+# A code with this many times more diagnoses in the year of entry than in the next is recorded at entry itself.
+_AT_ENTRY = 5
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,19 @@ class Evidence:
 
     counts: Counter[str]
     last_years: Counter[tuple[float, int]]  # survivors' diagnoses by their age at exit, and the years before it
+    first_years: Counter[tuple[str, int]]  # diagnoses by code, in the year of entry (0) and the next (1)
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.counts + other.counts, self.last_years + other.last_years)
+        return Evidence(
+            self.counts + other.counts, self.last_years + other.last_years, self.first_years + other.first_years
+        )
 
     @classmethod
     def of(cls, cohort: Cohort, options: Options) -> "Evidence":
         """Count a cohort whose ages are as they were written."""
         age = cohort.diagnoses["age"].to_numpy()
         if not has_whole_ages(cohort):
-            return cls(Counter(fractions=1), Counter())
+            return cls(Counter(fractions=1), Counter(), Counter())
         spans, person = _Spans.of(cohort, options), cohort.diagnoses["person"].cat.codes.to_numpy()
         first, last = np.floor(spans.entry), np.floor(spans.exit)
         # Only someone who was followed through the year beside it can be compared.
@@ -63,7 +68,19 @@ class Evidence:
             )
         leaving = long & (~spans.died & (spans.exit < spans.end))[person] & (age >= last[person] - 1)
         years = pd.DataFrame({"exit": last[person[leaving]], "before": (last[person] - age)[leaving].astype(int)})
-        return cls(counts, Counter(years.value_counts().to_dict()))
+        early = pd.DataFrame({"code": cohort.diagnoses["code"], "year": since.astype(int)})[
+            entering & (since >= 0) & (since <= 1)
+        ]
+        return cls(counts, Counter(years.value_counts().to_dict()), Counter(early.value_counts().to_dict()))
+
+    def codes_at_entry(self) -> list[str]:
+        """The codes that are recorded as people enter, such as the one that defines the cohort."""
+        counts = self.first_years
+        return [
+            code
+            for (code, year), count in counts.items()
+            if year == 0 and count >= max(_ENOUGH_TO_COMPARE, _AT_ENTRY * counts[code, 1])
+        ]
 
     def share(self, count: float, beside: float, unsure: float = 0.5) -> float:
         """One year's count against that of the year beside it."""
@@ -130,8 +147,11 @@ def as_completed_years(cohort: Cohort, options: Options, evidence: Evidence | No
     # Each diagnosis goes in the middle of the part of its year in which it could have been recorded.
     start = year if has_history else np.where(entry < year + 1, np.maximum(year, entry), year)
     age = (start + np.where(records_go_on[person], year + 1, np.minimum(year + 1, exit_age))) / 2
+    at_entry = cohort.diagnoses["code"].isin(evidence.codes_at_entry()).to_numpy() & (year == spans.entry[person])
+    at_entry &= ~spans.entry_is_exact[person]
+    age[at_entry] = year[at_entry]
     keep = age <= exit_age
-    ledger.add("diagnoses", "moved", "age in whole years, so put in the middle of that year", keep)
+    ledger.add("diagnoses", "moved", "age in whole years, so put in the middle of that year", keep & ~at_entry)
     ledger.add("diagnoses", "dropped", AFTER_EXIT, ~keep)
     ledger.add("diagnoses", "kept", "", -np.count_nonzero(~keep))
     ledger.add("diagnoses", "note", HISTORY, keep & (age <= entry))
