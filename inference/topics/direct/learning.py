@@ -24,7 +24,8 @@ from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.people.shard import Shard
 
 # With r imagined diagnoses for each real one, variances grow by 1 / r. A small cohort can afford more of them.
-_FEWEST_IMAGINED, _MOST_IMAGINED, _IMAGINED_BY_ROOT = 3.0, 40.0, 1500.0
+# r is interpolated between these, on log scales.
+_IMAGINED_BY_CASES = {7_000: 40.0, 75_000: 5.0, 1_000_000: 2.0}
 _SHARE_FOR_LEVELS = 0.5
 # Where everyone enters at much the same age, time since entry is only another name for age.
 _LEAST_SPREAD_OF_ENTRY = 1.0
@@ -85,8 +86,9 @@ def draw_samples(
     fit: Fitted, model: TopicModel, terms: Terms, with_entry: bool, seed: int, share: float = 1.0
 ) -> Parts:
     """The model's real diagnoses, and imagined ones from the fit's topics, in a part for each shard."""
-    ratio = _IMAGINED_BY_ROOT / math.sqrt(max(int(model.crude.cases.sum()), 1))
-    ratio, tables = min(max(ratio, _FEWEST_IMAGINED), _MOST_IMAGINED), fit.layout.tables(fit.draws.centre)
+    cases, ratios = np.log(list(_IMAGINED_BY_CASES.items())).T
+    ratio = math.exp(np.interp(np.log1p(model.crude.cases.sum()), cases, ratios))
+    tables = fit.layout.tables(fit.draws.centre)
     return model.shards.map(regression.samples_of, fit.design, tables, terms, share * ratio, with_entry, seed)
 
 

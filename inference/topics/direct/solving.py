@@ -14,7 +14,7 @@ from dxtopics.models.topics.direct.terms import LEVEL, PERSON, RECENT, TOPICS, T
 from dxtopics.models.topics.people.parts import Parts
 
 # The steps of L-BFGS between updates of the priors, and the updates before which the curvature is worked out anew.
-_STEPS, _FRESH_CURVATURE = (6, 6, 6, 6, 10), (1, 3)
+_STEPS, _FRESH_CURVATURE = (5, 4, 4, 4, 6), (1, 3)
 # Prior standard deviations: at the start, of what all diseases share, and of each disease's level.
 _FIRST_SCALE, _SHARED_SCALE, _LEVEL_SCALE = 0.05, 1.0, 1.0
 # A group's level only carries the centring of its other effects.
@@ -160,6 +160,8 @@ class Solver:
         of_topics = self.chosen.source == TOPICS
         self.precision[of_topics & ~self.is_learned] = _SHARED_SCALE**-2
         self.precision[of_topics & (estimate > 0)] = _PINNED
+        # Move each effect to where a tighter prior will hold it. That gain would otherwise hide a wild step in the rest.
+        self.centred = self.centred * np.minimum(total / (own + self.precision), 1)
         total = own + self.precision
         correlation = (-shared / np.sqrt(total[lasting] * total[recent])).clip(-1, 1)
         self.covariance[recent] = correlation * np.sqrt(self.variance[lasting] * self.variance[recent])

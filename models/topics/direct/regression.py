@@ -77,7 +77,7 @@ def _odds(samples: Samples, terms: Terms, cells: Cells, effects: Floats) -> tupl
     """(sample,): the log odds, and the odds, of being real."""
     logit = linear.times_effects(samples, terms, cells, effects)
     logit += samples.offset
-    return logit, np.exp(np.minimum(logit, _LARGEST_LOGIT))
+    return logit, np.exp(np.minimum(logit, _LARGEST_LOGIT, out=logit))
 
 
 def score(samples: Samples, terms: Terms, cells: Cells, effects: Floats) -> tuple[float, Floats]:
