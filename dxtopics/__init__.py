@@ -4,7 +4,7 @@ import lazy_loader
 
 from dxtopics.files import find_room_for_pytensor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The public names are listed in __init__.pyi and load on first use, because importing PyMC alone takes seconds.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
