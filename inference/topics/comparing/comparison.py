@@ -165,7 +165,8 @@ def choose_topics(
     if not tried:
         raise DxtopicsError(f"n_topics takes the numbers of topics to try, such as range(2, 13), not {n_topics!r}.")
     cohort, persons = model.cohort, pd.Index(model.cohort.people["person"])
-    options = {"direct_effects": False, **options}
+    # The scores are of the topics alone.
+    options["direct_effects"] = False
     scores = {int(count): np.empty(len(cohort)) for count in sorted(tried)}
     with progress_bar(progress, total=folds * len(scores)) as advance, warnings.catch_warnings():
         # Building the model has already said so.
