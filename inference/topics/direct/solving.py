@@ -23,7 +23,7 @@ _PINNED = 1e8
 _TEACHING_INFORMATION = 12.0
 # A covariate that accounts for this much of the topics' hazard of a disease may have had a topic formed around it.
 # Shrinkage would keep that as it is, so the two effects go without.
-_RULING_SHARE, _RULING_INFORMATION = 0.25, 25.0
+_RULING_SHARE, _RULING_INFORMATION = 0.15, 9.0
 _LEAST_INFORMATION = 1e-6
 
 
