@@ -133,6 +133,9 @@ class Options:
         for name in ("columns", "single_sex", "sex_codes"):
             if not isinstance(value := getattr(self, name), Mapping):
                 raise DxtopicsError(f"{name}= must be a dict, not a {type(value).__name__}.")
+        for name in ("roll_up", "whole_years", "day_first", "source_codes"):
+            if (value := getattr(self, name)) not in (None, True, False):
+                raise DxtopicsError(f"{name}= is True or False, not {value!r}.")
         plain = {role for kind in ("diagnoses", "people") for role in ROLES[kind]}
         for key, header in self.columns.items():
             kind, _, role = key.rpartition(".")

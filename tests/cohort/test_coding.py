@@ -118,6 +118,13 @@ def test_a_command_reads_people_in_the_way_of_its_fit(tmp_path, monkeypatch):
         assert CliRunner().invoke(app, f"fit.nc {diagnoses} --people {people} {flags}").output == "I21 no\n"
 
 
+def test_phecodes_that_stand_apart_from_their_neighbours():
+    groups = {"275.1": "blood and immune", "275.2": "endocrine and metabolic", "796": "genitourinary", "939.1": "skin"}
+    groups |= {"941": "injury and poisoning", "980": "infectious"}
+    coding = dx.read_cohort(*records(), code_map=MAP).coding
+    assert {code: hierarchy(code, coding)[0] for code in groups} == groups
+
+
 def test_chapters_blocks_and_categories():
     assert hierarchy("I21.0") == ("circulatory", "I20-I25")
     assert hierarchy("E08") == hierarchy("E11") == ("endocrine and metabolic", "E10-E14")

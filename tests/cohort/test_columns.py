@@ -86,3 +86,18 @@ def test_no_message_holds_a_control_character():
     cohort = dx.read_cohort(codes, followed("1"), code_map={"A": "a"})
     for text in (header.value, unmapped.value, cohort.report, *cohort.check()):
         assert str(text).replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    "text", ["ab,asthma,fifty | cd,gout,sixty", "ab,I10,NA | cd,E11,5", 'person,code,age | 1,I10,"55,ab,asthma"']
+)
+def test_a_record_without_numbers_or_inside_a_cell_is_not_quoted(tmp_path, text):
+    with pytest.raises(dx.DxtopicsError) as error:
+        dx.read_cohort(save(tmp_path, "d.csv", text), followed("1"))
+    assert not any(cell in str(error.value) for cell in ("asthma", "I10"))
+
+
+@pytest.mark.parametrize("option", ["roll_up", "whole_years", "day_first"])
+def test_text_is_no_answer_to_a_yes_or_no_option(option):
+    with pytest.raises(dx.DxtopicsError, match=f"{option}= is True or False"):
+        dx.read_cohort(table("person,code,age | 1,I10,55"), followed("1"), **{option: "no"})

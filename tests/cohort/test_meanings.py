@@ -108,12 +108,12 @@ def test_a_child_implies_its_parent():
 
 
 def test_a_phecode_that_does_not_roll_up_implies_nothing():
-    code_map = table("icd10,phecode | R73.0,250.41 | E14,250 | E11.2,250.22")
-    flags = table("phecode,rollup | 250.41,0 | 250.22,1")
+    code_map = table("icd10,phecode | R73.0,250.41 | R73,250.4 | E14,250 | E11.2,250.22")
+    flags = table("phecode,rollup | 250.4,0 | 250.41,1 | 250.22,1")  # Abnormal glucose is not diabetes.
     records = table("person,code,age | 1,R730,55 | 1,E14,58 | 2,E112,55 | 2,E14,58")
     for options in ({"code_map": code_map, "codes": flags}, {"code_map": code_map.merge(flags, how="left")}):
         cohort = read_cohort(records, followed("12"), **options)
-        assert rows(cohort) == [("1", "250.41", 55), ("1", "250", 58), ("2", "250.2", 55)]
+        assert rows(cohort) == [("1", "250.4", 55), ("1", "250", 58), ("2", "250.2", 55)]
 
 
 def test_national_spellings():
@@ -124,19 +124,75 @@ def test_national_spellings():
         "D50",
     ]
     assert diseases("DI109", "DE119A", vocabulary="ICD10", code_map={"I10": "a", "DE11": "b"}) == ["a", "b"]
-    spellings = {"I10.90 G": "I10.90", "I10.-": "I10", "G01*": "G01", "A17.0†": "A17.0", "R53.+0": "R53.0"}
+    spellings = {"I10.90 G": "I10.90", "I10.-": "I10", "G01*": "G01", "A17.0†": "A17.0", "R53+0": "R53.+0"}
+    spellings |= {"B18.0+0": "B18.0+0", "G01X-A": "G01", "A170-D": "A17.0", "S51.9 LG": "S51.9", "I10.-G": "I10"}
     spellings |= {"I10X": "I10", "M0690 D": "M06.90", "I21,0": "I21.0", "ICD10CM:E119": "E11.9", "S72.00 GL": "S72.00"}
     assert diseases(*spellings, vocabulary="ICD-10-GM") == list(spellings.values())
     assert diseases("410A", "4109A", vocabulary="ICD9", roll_up=True) == ["410", "410"]
 
 
 def test_a_code_that_cannot_be_of_its_vocabulary_is_counted_and_shown():
-    # In Germany, V marks a diagnosis that is only suspected.
-    records = table("person,code,age | 1,I219,55 | 1,4019,55 | 1,4019,56 | 1,I63.9 V,55")
+    records = table("person,code,age | 1,I219,55 | 1,4019,55 | 1,4019,56 | 1,I63.9?,55")
     cohort = read_cohort(records, followed("1"), vocabulary="ICD10", roll_up=True)
-    assert list(cohort.codes.index) == ["4019", "I21", "I63.9 V"]
-    assert cohort.report.misfits == (("4019", 2), ("I63.9 V", 1)) and "4019 (2)" in repr(cohort.report)
+    assert list(cohort.codes.index) == ["4019", "I21", "I63.9?"]
+    assert cohort.report.misfits == (("4019", 2), ("I63.9?", 1)) and "4019 (2)" in repr(cohort.report)
     assert "codes do not fit their vocabulary" in [problem.name for problem in cohort.check()]
+
+
+GROUPINGS = [{"roll_up": True}, {"code_map": {code: code for code in ("I10", "I21", "I64", "S72", "F32", "I48")}}]
+
+
+@pytest.mark.parametrize("options", [*GROUPINGS, {"code_map": {"I10": "I10", "I2*": "I21", "I60-I69": "I64"}}])
+def test_suspected_and_excluded_diagnoses_are_dropped_and_counted(options):
+    plain = ("I21.9V", "I21.9 V", "I21.9 A", "I64V", "I21.9 (V)", "I21.9LV", "I21.9AB", "i21.9v")
+    for vocabulary in (None, "ICD10"):
+        assert diseases("I10", *plain, vocabulary=vocabulary, **options) == ["I10"] + [""] * len(plain)
+    german = ("I10.90G", "I21.9A", "I219A", "I64A", "I21.9 V Herzinfarkt")
+    assert diseases(*german, vocabulary="ICD-10-GM", **options) == ["I10", "", "", "", ""]
+    records = pd.DataFrame({"person": "1", "code": german, "age": 55, "vocabulary": "ICD10GM"})
+    report = read_cohort(records, followed("1"), **options).report
+    assert report.count("diagnoses", "dropped", "suspected or excluded") == 4 and not report.unmapped
+
+
+@pytest.mark.parametrize("options", GROUPINGS)
+def test_a_last_a_needs_its_nation(options):
+    for codes in (["I21.9A"], ["I219A", "I10.90G", "S72.001A"], ["I21.9 V Herzinfarkt"], ["I219 A"]):
+        with pytest.raises(DxtopicsError, match=r"suspected or excluded in Germany.*ICD10GM"):
+            diseases(*codes, vocabulary="ICD10", **options)
+    assert diseases("S72.001A", "F32A", "F32.A", **options) == ["S72", "F32", "F32"]
+    assert diseases("DI489A", "F32.A", vocabulary="ICD10", **options) == ["I48", "F32"]
+    for nation, code in (("SE", "I21.4A"), ("UK", "I219 A"), ("CM", "I21.9 A heart attack")):
+        assert diseases(code, vocabulary=f"ICD10{nation}", **options) == ["I21"]
+
+
+def test_a_coding_keeps_its_nation():
+    coding = read_cohort(table("person,code,age | 1,I10G,55"), followed("1"), vocabulary="ICD10GM", roll_up=True).coding
+    assert diseases("I21.9A", "I21.9G", coding=type(coding).from_json(coding.to_json())) == ["", "I21"]
+
+
+def test_mixed_case_gives_read_codes_away():
+    for other in ("H33zz", "XE0Uc", "Eu32z11"):
+        with pytest.raises(DxtopicsError, match=f"'{other}' is a Read code"):
+            diseases("G3011", other, roll_up=True)
+    assert diseases("G309", "S0990xA", "Type2", roll_up=True) == ["G30", "S09", "Type2"]
+
+
+def test_danish_stars_and_ranges():
+    code_map = {"DI20-DI25": "ischaemia", "DE11*": "diabetes"}
+    assert diseases("DI214", "DE119A", "DD119", vocabulary="SKS", code_map=code_map) == ["ischaemia", "diabetes", ""]
+
+
+def test_a_phecode_is_one_disease_with_or_without_its_leading_zero():
+    maps = [table("icd9,phecode | 070.54,070.3"), table("icd10,phecode | B18.2,70.3 | K73,70.4 | B19,70")]
+    assert diseases("070.54", "B18.2", code_map=maps) == ["070.3", "070.3"]
+    records = table("person,code,age | 1,K73,55 | 1,B19,58")
+    cohort = read_cohort(records, followed("1"), code_map=maps[1], codes=table("phecode,rollup | 070.4,0"))
+    assert rows(cohort) == [("1", "70.4", 55), ("1", "70", 58)]
+
+
+def test_codes_that_are_joined_by_words():
+    cells = ("I10 and E11", "I10 Hypertension / E11.9 Diabetes", "S22.0 Fracture of T11 and T12")
+    assert diseases(*cells, vocabulary="ICD10") == ["E11 I10", "E11.9 I10", "S22.0"]
 
 
 def test_several_codes_in_a_cell():

@@ -242,7 +242,7 @@ def test_ukb_codes_for_no_answer_are_missing():
     )
     people = read_cohort(export.astype({"eid": str}), end=END).people
     assert list(people[["p1160_i0", "p1160_i1", "p22189", "p23000_i0"]].count()) == [2, 2, 4, 4]
-    for name, values in (("p1070_i0", [1, 2, -10, 3]), ("sleep", [7, 8, -1, -3])):
+    for name, values in (("p1070_i0", [1, 2, -10, 3]), ("sleep", [7, 8, -1, -3]), ("diet_score", [7, 8, -1, 2])):
         with pytest.warns(DxtopicsWarning, match=f"Negative numbers in '{name}'"):
             read_cohort(export.astype({"eid": str}).assign(**{name: values}), end=END)
 
@@ -362,3 +362,33 @@ def test_an_archive_of_several_tables_is_refused(tmp_path):
             archive.writestr(name, "person,code,age\n1,A,55\n")
     with pytest.raises(DxtopicsError, match="holds 2 files"):
         read_cohort(tmp_path / "d.zip", followed("1"))
+
+
+@pytest.mark.parametrize(
+    ("codes", "dates"),
+    [("41270-0.0 Diagnoses", "41280-0.0 Date"), ("p41270_codes", "p41280_a0_date"), ("ukb41270.0.0", "ukb41280.0.0")],
+)
+def test_ukb_headers_that_start_with_their_field(codes, dates):
+    export = PARTICIPANTS.assign(**{codes: ["C509", None], dates: ["2006-01-15", None]}, p53_status=["lost", "kept"])
+    cohort = read_cohort(export, end=END)
+    assert rows(cohort) == [("1", "C50.9", 56)] and list(cohort.people["p53_status"]) == ["lost", "kept"]
+
+
+def test_omop_date_of_death_in_the_person_table(tmp_path):
+    cohort = read_cohort(omop(tmp_path, person={"death_date": ["2010-01-15", None, None]}))
+    assert list(cohort.people["died"]) == [True, False, False]
+
+
+def test_meds_national_versions_and_other_spellings_of_death(tmp_path):
+    (tmp_path / "data").mkdir()
+    codes = ["MEDS_BIRTH", "ICD10CN//E11.9", "ICD10GM/I21.9A", "ICDO3/8140/3-C50.9", "Death/hospital"]
+    times = pd.to_datetime(["1950-01-15", *["2005-01-15"] * 4])
+    pd.DataFrame({"subject_id": 1, "time": times, "code": codes}).to_parquet(tmp_path / "data" / "0.parquet")
+    cohort = read_cohort(tmp_path, entry=50, end=70, roll_up=True)
+    assert rows(cohort) == [("1", "E11", 55)] and cohort.people["died"].all()
+    assert cohort.report.count("diagnoses", "note", "ICDO3") == 1
+
+
+def test_swedish_secondary_diagnoses_are_named():
+    with pytest.warns(DxtopicsWarning, match="'bdia1' of the diagnoses table is not read"):
+        read_cohort(table("person,age,hdia,bdia1 | 1,55,I109,E119"), followed("1"), columns={"code": "hdia"})

@@ -28,6 +28,11 @@ _PHECODE_CATEGORIES = {
     580: "genitourinary", 630: "pregnancy", 680: "skin", 710: "musculoskeletal", 747: "congenital", 760: "symptoms",
     800: "injury and poisoning", 1000: "other",
 }  # fmt: skip
+# The phecodes, with those below them, that version 1.2 puts in another category than their neighbours.
+_PHECODES_APART = {
+    "275.1": "blood and immune", "792": "genitourinary", "796": "genitourinary", "860": "neoplasms", "931": "skin",
+    "938": "skin", "939": "skin", "947": "skin", "980": "infectious",
+}  # fmt: skip
 _PHECODE_X_CATEGORIES = {
     "BI": "blood and immune", "CA": "neoplasms", "CM": "congenital", "CV": "circulatory", "DE": "skin",
     "EM": "endocrine and metabolic", "GE": "genetic", "GI": "digestive", "GU": "genitourinary", "ID": "infectious",
@@ -85,7 +90,10 @@ def hierarchy(code: str, coding: Coding | None = None) -> tuple[str, ...]:
     if (phecode := re.fullmatch(r"([A-Z]{2})_\d{3}(\.\d+)?", code)) and phecode[1] in _PHECODE_X_CATEGORIES:
         return (_PHECODE_X_CATEGORIES[phecode[1]],)
     if coding.code_map is not None and coding.code_map.phecodes:
-        return (_group(_PHECODE_CATEGORIES, int(float(code))),) if re.fullmatch(r"\d{1,4}(\.\d+)?", code) else ()
+        if not re.fullmatch(r"\d{1,4}(\.\d+)?", code):
+            return ()
+        apart = (group for start, group in _PHECODES_APART.items() if code.startswith(start))
+        return (next(apart, _group(_PHECODE_CATEGORIES, int(float(code)))),)
     code, vocabulary = (code, UNSTATED) if coding.code_map else coding.source_of(code)
     if vocabulary is UNSTATED and shown_by(code) is ICD10 and re.fullmatch(r"[A-Z]\d\d(\d|\.\w+)?", code):
         vocabulary = ICD10

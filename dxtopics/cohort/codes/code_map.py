@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from dxtopics.cohort.codes.patterns import Pattern
-from dxtopics.cohort.codes.vocabularies import CTV3, KNOWN, READ, UNSTATED, Vocabulary, shapes, shown_by
+from dxtopics.cohort.codes.vocabularies import CTV3, ICD10, KNOWN, READ, UNSTATED, Vocabulary, shapes, shown_by
 
 _SHORTEST_CODE = 3
+_DANISH_PREFIX = re.compile(r"\bD(?=[A-Z]\d)")
 
 type Level = int | Literal["all"] | None
 type _Listed = dict[tuple[str, str], set[str]]  # the diseases of each (vocabulary, code as written)
@@ -107,7 +108,7 @@ class CodeMap:
             for (name, code), diseases in self._listed.items():
                 if name not in ("", vocabulary.name) and (vocabulary is not UNSTATED or name in KNOWN):
                     continue
-                pattern = Pattern.parse(code)
+                pattern = Pattern.parse(_DANISH_PREFIX.sub("", code) if vocabulary is ICD10 else code)
                 if not name and not self._could_be(vocabulary, pattern.low if pattern else code):
                     continue
                 if pattern:

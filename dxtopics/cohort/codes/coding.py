@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+from dxtopics.cohort.codes.certainty import certainty
 from dxtopics.cohort.codes.code_map import CodeMap, Match
 from dxtopics.cohort.codes.vocabularies import (
     ICD9,
@@ -12,11 +13,12 @@ from dxtopics.cohort.codes.vocabularies import (
     READ,
     UNSTATED,
     Vocabulary,
+    nation_named,
     shown_by,
     split_cell,
     vocabulary_named,
 )
-from dxtopics.cohort.report import AMBIGUOUS, UNMAPPED
+from dxtopics.cohort.report import AMBIGUOUS, UNCONFIRMED, UNMAPPED
 from dxtopics.errors import DxtopicsError
 
 
@@ -32,6 +34,8 @@ class Meaning(NamedTuple):
     unstated: bool = False  # no vocabulary was stated for it
     assumed: Vocabulary | None = None  # the ICD version that it was taken to be of, by its look
     doubtful: bool = False  # it looks like the other version too, and would mean something else there
+    written: str = ""  # the code as it came
+    maybe_unconfirmed: bool = False  # it lost a letter that in Germany means suspected or excluded
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Coding:
     """How codes became diseases. A fit keeps its cohort's coding, so that new people are read in the same way.
 
     It holds the options and the map, and nothing that was seen in anyone's records. The attributes are the options of
-    `read_cohort` with the same names.
+    `read_cohort` with the same names, and `nation` is the national version that `vocabulary=` named, such as "GM".
     """
 
     vocabulary: str = ""
@@ -48,6 +52,7 @@ class Coding:
     min_records: int = 1
     source_codes: bool = False
     code_prefix: tuple[str, ...] = ()
+    nation: str = ""
 
     def to_json(self) -> str:
         """Return the text that `from_json` reads back."""
@@ -70,17 +75,32 @@ class Coding:
         """Whether each code is its own disease, spelled as it came."""
         return not (self.vocabulary or self.roll_up or self.code_map)
 
-    def translate(self, cell: str, vocabulary: Vocabulary) -> list[Meaning]:
-        """Return the meaning of each code in a cell, whose row states this vocabulary or none."""
+    def translate(self, cell: str, stated: str | None) -> list[Meaning]:
+        """Return the meaning of each code in a cell, whose row states the vocabulary of this name or none."""
+        vocabulary = vocabulary_named(stated)
         vocabulary = vocabulary_named(self.vocabulary) if vocabulary is UNSTATED else vocabulary
         whole = self.code_map is not None and self.code_map.lists(cell)
-        return [self.meaning(code, vocabulary) for code in ([cell] if whole else split_cell(cell, vocabulary))]
+        return [
+            self.meaning(code, vocabulary, nation_named(stated))
+            for code in ([cell] if whole else split_cell(cell, vocabulary))
+        ]
 
-    def meaning(self, code: str, vocabulary: Vocabulary) -> Meaning:
+    def meaning(self, code: str, vocabulary: Vocabulary, nation: str = "") -> Meaning:
         """Return what one code stands for. A prefix such as `ICD9:` states its vocabulary."""
         prefix, _, rest = code.partition(":")
         if rest and not self.as_written and (named := vocabulary_named(prefix)).name in KNOWN and not prefix.isdigit():
-            code, vocabulary = rest.strip(), named
+            code, vocabulary, nation = rest.strip(), named, nation_named(prefix) or nation
+        listed = self.code_map is not None and self.code_map.lists(code) and not self.roll_up
+        if listed or not (vocabulary is ICD10 or (vocabulary is UNSTATED and not self.as_written)):
+            return self._meaning_in(code, vocabulary)
+        marks = certainty(code, nation or self.nation)
+        if marks.unconfirmed:
+            return Meaning(code, (), UNCONFIRMED, written=code)
+        meaning = self._meaning_in(marks.code, vocabulary)
+        loses_letter = meaning.rolled_up or self.code_map is not None or " " in code
+        return meaning._replace(written=code, maybe_unconfirmed=marks.in_doubt and loses_letter)
+
+    def _meaning_in(self, code: str, vocabulary: Vocabulary) -> Meaning:
         if vocabulary is UNSTATED:
             return self._guess(code)._replace(unstated=True)
         spelled = vocabulary.spell(code)

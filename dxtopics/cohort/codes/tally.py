@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 
+from dxtopics.cohort.codes.certainty import shows_another_nation
 from dxtopics.cohort.codes.coding import Coding, Meaning
 from dxtopics.cohort.codes.vocabularies import ICD9, ICD10, READ, shown_by
-from dxtopics.cohort.report import CohortReport, Ledger
+from dxtopics.cohort.report import UNCONFIRMED, CohortReport, Ledger, printable
 from dxtopics.errors import DxtopicsError
 
 _EXAMPLES = 5
@@ -24,7 +25,10 @@ class Tally:
     def refuse_misreadings(self, needs_icd: bool) -> None:
         """Refuse a coding that does not suit these codes, or that had to guess what they are."""
         self._refuse_guesses()
-        commonest = [meaning.code for meaning, _ in self.rows.most_common(_EXAMPLES)]
+        self._refuse_unknown_certainty()
+        commonest = [meaning.code for meaning, _ in self.rows.most_common() if meaning.dropped != UNCONFIRMED][
+            :_EXAMPLES
+        ]
         codes = ", ".join(map(repr, commonest))
         if self.coding.code_map is not None and commonest and not any(meaning.diseases for meaning in self.rows):
             listed = ", ".join(repr(code) for _, code, _ in self.coding.code_map.entries[:_EXAMPLES])
@@ -49,16 +53,17 @@ class Tally:
             elif extra := len(meaning.diseases) - 1:
                 ledger.add("diagnoses", "added", "the map gives a code several diseases", rows * extra)
                 shared.update(dict.fromkeys(combinations(meaning.diseases, 2), rows))
+            cut = self.coding.roll_up and meaning.dropped != UNCONFIRMED
             for applies, note in (
                 (meaning.by_prefix, "mapped by prefix: the map lists only a code above it"),
                 (meaning.misfit, "cannot be a code of its vocabulary"),
-                (self.coding.roll_up and not meaning.rolled_up, "not an ICD code, so not rolled up"),
+                (cut and not meaning.rolled_up, "not an ICD code, so not rolled up"),
             ):
                 if applies:
                     ledger.add("diagnoses", "note", note, rows)
         return CohortReport(
             CohortReport.of(ledger).lines,
-            unmapped=self._commonest(lambda meaning: bool(meaning.dropped)),
+            unmapped=self._commonest(lambda meaning: meaning.dropped not in ("", UNCONFIRMED)),
             shared_rows=tuple(sorted(((*pair, rows) for pair, rows in shared.items()), key=lambda x: (-x[2], x))),
             misfits=self._commonest(lambda meaning: meaning.misfit),
         )
@@ -68,6 +73,15 @@ class Tally:
         for meaning in filter(chosen, self.rows):
             codes[meaning.code] += self.rows[meaning]
         return tuple(sorted((+codes).items(), key=lambda item: (-item[1], item[0])))
+
+    def _refuse_unknown_certainty(self) -> None:
+        doubtful = [meaning.written for meaning in self.rows if meaning.maybe_unconfirmed and meaning.diseases]
+        if doubtful and not shows_another_nation(meaning.written for meaning in self.rows):
+            raise DxtopicsError(
+                f"The letter after {printable(doubtful[0])!r} means suspected or excluded in Germany, but not "
+                "elsewhere. State the national version with vocabulary= (--vocabulary), or in a column named "
+                "vocabulary: ICD10GM for Germany, or else ICD10CM, ICD10UK, ICD10SE, ICD10DK and so on."
+            )
 
     def _refuse_guesses(self) -> None:
         """A code that was taken for ICD by its look stands only if the other codes with no vocabulary bear that out."""

@@ -56,12 +56,14 @@ class _Icd10(_Icd):
     _SHAPE = re.compile(r"[A-Z]\d[0-9A-Z](\.?[0-9A-Z]{1,4}|\.-?|-)?[†*+!]?")
     _NATIONAL = re.compile(
         r"""
-        D?                                # Denmark puts a D before every diagnosis: DI109.
+        D?                                        # Denmark puts a D before every diagnosis: DI109.
         ([A-Z]\d[0-9A-Z])
-        (?: \.?X[AD]?                     # Britain fills a three-character code with an X: I10X.
-          | [.,]?\+?([0-9A-Z]{1,4})       # France fills with a plus: R53.+0.
+        (?: \.?X[AD]?                             # Britain fills a three-character code with an X: I10X.
+          | [.,]?([0-9A-Z]{1,4}|\d?\+\d{1,2})     # France holds an empty place with a plus, so R53.+0 is not R53.0.
         )?
-        (?:[†*+!]?\ ?[GZ]?\ ?[LRB]?|\ D)  # Germany adds "confirmed" or "past", and a side; Britain a D for a dagger.
+        (?: (?:\.?-)?[†*+!]?\ ?(?:[GZ]?\ ?[LRB]?|[LRB]\ ?[GZ])  # Germany adds "confirmed" or "past", and a side.
+          | [ -][AD]                              # Britain's sixth character stands for an asterisk or a dagger.
+        )
         """,
         re.VERBOSE,
     )
@@ -111,10 +113,10 @@ UNSTATED = Vocabulary("")
 ICD10, ICD9, READ, CTV3, SNOMED = _Icd10("ICD10"), _Icd9("ICD9"), _Read("READ"), _Ctv3("CTV3"), _Snomed("SNOMED")
 KNOWN = {known.name: known for known in (ICD10, ICD9, READ, CTV3, SNOMED)}
 
-_NATIONS = "CM|GM|AM|CA|WHO|SE|DK|NO|FI|FR|CN|TM|UK|ES|BE"
+NATIONS = "CM|GM|AM|CA|WHO|SE|DK|NO|FI|FR|CN|TM|UK|ES|BE"
 _NAMES = {
-    rf"(ICD|CIM|CIE|CID)?10({_NATIONS})?|SKS|KCD\d?": ICD10,
-    rf"(ICD|CIM|CIE|CID)?0?9({_NATIONS})?": ICD9,
+    rf"(ICD|CIM|CIE|CID)?10({NATIONS})?|SKS|KCD\d?": ICD10,
+    rf"(ICD|CIM|CIE|CID)?0?9({NATIONS})?": ICD9,
     r"READ(CODES?)?(V?2)?": READ,
     r"CTV3|READ(CTV|V)?3": CTV3,
     r"SNOMED(CT)?|SCT": SNOMED,
@@ -127,6 +129,13 @@ def vocabulary_named(text: str | None) -> Vocabulary:
     name = re.sub(r"\.0$|[\W_]", "", text or "").upper()
     known = (vocabulary for pattern, vocabulary in _NAMES.items() if re.fullmatch(pattern, name))
     return next(known, _other(name)) if name else UNSTATED
+
+
+@cache
+def nation_named(text: str | None) -> str:
+    """Return the national version in a name of ICD-10, such as the GM of ICD-10-GM, or "" if it has none."""
+    ending = re.search(rf"({NATIONS}|SKS)$", re.sub(r"[\W_]", "", text or "").upper())
+    return ending[1] if ending and vocabulary_named(text) is ICD10 else ""
 
 
 def vocabulary_in_header(header: str) -> Vocabulary:
@@ -147,9 +156,15 @@ def shapes(code: str) -> list[Vocabulary]:
     return [vocabulary for vocabulary in (ICD10, ICD9, READ) if vocabulary.has_shape(code)]
 
 
+# As in H33zz and XE0Uc. A small x may fill a place in ICD-10-CM, and three small letters make a word.
+_MIXED_CASE = re.compile(r"(?=.*[a-wyz])(?!.*[a-z]{3})[A-Z0-9]\w+", re.ASCII)
+
+
 def shown_by(code: str) -> Vocabulary | None:
-    """Return the vocabulary that a code's look gives away. Only its filling dots give a Read code away."""
+    """Return the vocabulary that a code's look gives away. Filling dots or mixed case give a Read code away."""
     possible = shapes(code)
+    if READ in possible and _MIXED_CASE.fullmatch(code):
+        return READ
     if len(possible) != 1 or (possible == [READ] and code[4] != "."):
         return None
     return possible[0]
@@ -175,8 +190,13 @@ def split_cell(cell: str, vocabulary: Vocabulary) -> list[str]:
         return [cell]
     listed = _BRACKETS.fullmatch(cell)
     inner = listed[1] if listed else cell
-    # Finland joins a cause and its symptom with a plus or an asterisk: E11.2+N08.3.
-    for separator, fits in ((r"[\s;|,/+*†&]", is_icd), (r"[;|\n]", is_code), (r"[;|\n,]", is_code)):
+    for separator, fits in (
+        # Finland joins a cause and its symptom with a plus or an asterisk: E11.2+N08.3.
+        (r"\sand\s|[\s;|,/+*†&]", is_icd),
+        # Among names, only its dot tells a further code from a vitamin or a vertebra.
+        (r"[;|\n]|(?:[/+&]|\sand\s)(?=\s*[A-Z]\d\d\.\d)", is_code),
+        (r"[;|\n,]", is_code),
+    ):
         pieces = [text for piece in re.split(separator, inner) if (text := piece.strip(" \t\r\"'"))]
         if (listed or len(pieces) > 1) and all(map(fits, pieces)):
             return pieces

@@ -15,7 +15,7 @@ from dxtopics.cohort.tables.cells import Rows
 from dxtopics.cohort.tables.tables import Table
 from dxtopics.errors import DxtopicsError
 
-_CODE_HEADER = re.compile(r"code|diag|dx|icd|^read|ctv3|snomed|condition|cause")
+_CODE_HEADER = re.compile(r"code|diag|^[hb]dia|dx|icd|^read|ctv3|snomed|condition|cause")
 _TIME_HEADER = re.compile(r"date|^age|age$|time|year|dt$")
 _ABOUT_CODES = re.compile(r"type|version|flag|poa|desc|name|label|postcode|zipcode")
 _SAMPLED_ROWS = 1_000

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dxtopics.arrays import Ints
 from dxtopics.cohort import limits
+from dxtopics.cohort.codes.vocabularies import NATIONS
 from dxtopics.cohort.cohort import Cohort
 from dxtopics.cohort.options import Options, warn
 from dxtopics.cohort.pipeline.coder import Coder
@@ -26,14 +27,16 @@ from dxtopics.errors import DxtopicsError
 
 _HEADERS = {"subjectid", "time", "code"}
 _SUBJECT = ("subject_id", "patient_id")
-_ICD = r"ICD[-_/]*(9|10)(?:[-_]?(?:CM|GM|AM|CA|WHO))?/+(.+)"
+_ICD = rf"ICD[-_/]*((?:9|10)(?:[-_]?(?:{NATIONS}))?)/+(.+)"
 _DIAGNOSIS = re.compile(rf"(?:DIAGNOSIS|CONDITION)/+|(?={_ICD})", re.IGNORECASE)
-_MAYBE_DIAGNOSIS = re.compile(r"diagnos|condition|problem|(?<![a-z])dx|^(snomed|read|ctv3|phecode|icd$)", re.IGNORECASE)
+_MAYBE_DIAGNOSIS = re.compile(
+    r"diagnos|condition|problem|(?<![a-z])dx|^(snomed|read|ctv3|phecode|icd$|icd.?o)", re.IGNORECASE
+)
 _EDGE = re.compile(r"//(start|end)$", re.IGNORECASE)
 _SEX = re.compile(r"(?:[^/]*[_/]+)?(?:GENDER|SEX)(?:_AT_BIRTH)?(?:[/_:]+(.*))?", re.IGNORECASE)
 # Early versions of the standard used SNOMED's codes.
 _BIRTH = re.compile(r"(MEDS_BIRTH|BIRTH|DOB|SNOMED/+(184099003|3950001))(//.*)?")
-_DEATH = re.compile(r"(MEDS_DEATH|DEATH|SNOMED/+419620001)(//.*)?")
+_DEATH = re.compile(r"(MEDS_DEATH|DEATH|SNOMED/+419620001)(/.*)?", re.IGNORECASE)
 _KINDS_SHOWN = 20
 _SUMMARY = {"birth_date": "min", "death_date": "min", "first": "min", "last": "max", "sex": "min", "other_sex": "max"}
 

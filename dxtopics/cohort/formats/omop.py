@@ -111,6 +111,8 @@ def _people(table: Table, options: Options) -> pd.DataFrame:
     optional |= {name: name for name in (*_CATEGORIES, *_SEX_CONCEPTS, *_SEX_VALUES)}
     columns = {"person": table.require("person_id"), "birth_year": table.require("year_of_birth")}
     columns |= {role: n for role, name in optional.items() if (n := table.position(name)) is not None}
+    if "death_date" not in columns and (death := table.position("death_date")) is not None:
+        columns["death_date"] = death
     rows = table.read(columns, limits.PEOPLE)
     if not len(rows):
         raise DxtopicsError(f"The cohort is empty: {table.name} has no people.")

@@ -139,9 +139,11 @@ CENTRE_NATIONS = {
 
 # Headers are matched as their lower-case words, which is all that survives renaming by R, SAS and Stata.
 _NUMBERED = (
-    re.compile(r"(?:.* )?(?:f|x|n|s|ts)?(\d{2,}) (\d+) (\d+)"),  # 53-0.0, f.53.0.0, n_53_0_0, date_of_visit_f53_0_0
+    re.compile(r"(?:.* )?(?:f|x|n|s|ts|ukb)?(\d{2,}) (\d+) (\d+)"),  # 53-0.0, f.53.0.0, n_53_0_0, date_of_visit_f53_0_0
     re.compile(r"(?:.* )?p(\d{2,})(?: i(\d+))?(?: a(\d+))?"),  # p53_i0, participant.p53_i0
     re.compile(r"(?:f ?)?(\d{2,})(?: i?(\d+))?(?: a(\d+))?"),  # 53, f53, 53-0
+    re.compile(r"(?:f ?)?(\d{2,}) (\d) (\d+) [a-z].*"),  # 53-0.0 Date of attending
+    re.compile(r"p(\d{5,}|\d{2,}(?= i\d))(?: i(\d+))?(?: a(\d+))? [a-z].*"),  # p53_i0_date, but not p53_status
 )
 _TITLED = (
     re.compile(r"(.+) (\d+) (\d+)"),  # date_of_death_0_0

@@ -31,23 +31,11 @@ _NO_ANSWER_LABELS = ("Do not know", "Prefer not to answer")
 _OTHER_ANSWERS = (-2, -4, -5, -6, -7, -10, -11, -13, -17, -21, -23, -27, -313, -999)
 # Measurements that can be negative: deprivation, genetic components and scores, bone density, sight and hearing.
 _SIGNED_FIELDS = {
-    189,
-    22189,
-    22009,
-    78,
-    4106,
-    4125,
-    5084,
-    5085,
-    5086,
-    5087,
-    5201,
-    5208,
-    20019,
-    20021,
-    *range(26200, 26300),
-}
-_SIGNED_TITLES = re.compile("townsend|deprivation|component|score|prs|power|logmar|threshold", re.IGNORECASE)
+    189, 22189, 22009, *range(26200, 26300), 78, 4106, 4125, 4138, 4143, *range(5084, 5088), 5201, 5208, 20019, 20021,
+}  # fmt: skip
+_SIGNED_TITLES = re.compile(
+    r"townsend|deprivation|component|(?<![a-z])([tz].?score|prs)|power|logmar|threshold", re.IGNORECASE
+)
 
 
 def read_participants(tables: Sequence[Columns], options: Options) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Read the user's own tables about codes: maps from codes to diseases, and diseases' labels, groups and sexes."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,15 @@ from dxtopics.arrays import Floats
 from dxtopics.cohort import limits
 from dxtopics.cohort.codes.code_map import CodeMap
 from dxtopics.cohort.codes.coding import Coding
-from dxtopics.cohort.codes.vocabularies import ICD9, ICD10, KNOWN, UNSTATED, vocabulary_in_header, vocabulary_named
+from dxtopics.cohort.codes.vocabularies import (
+    ICD9,
+    ICD10,
+    KNOWN,
+    UNSTATED,
+    nation_named,
+    vocabulary_in_header,
+    vocabulary_named,
+)
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.cohort.options import Options
 from dxtopics.cohort.pipeline.people import SEX_WORDS
@@ -23,6 +32,7 @@ from dxtopics.errors import DxtopicsError
 _DISEASE_SEX = SEX_WORDS | dict.fromkeys(["both", "all", "any", "either", "none"], 2.0)
 _DISEASE_SEX |= {"female only": 0.0, "male only": 1.0}
 _PHECODE_DECIMALS = 1
+_PHECODE = re.compile(r"(\d{1,4})(\.\d+)?")
 
 
 @dataclass
@@ -56,15 +66,16 @@ def read_coding(options: Options) -> tuple[Coding, Facts]:
     """Return the coding that the options describe, and what their tables say about its diseases."""
     facts = Facts()
     tables = list(_map_tables(options))
-    entries = {entry for rows in tables for entry in _entries(rows, facts)}
+    phecodes = any("phecode" in rows.table.keys[rows.positions["disease"]] for rows in tables)
+    respell = _phecode_spelling(tables if phecodes else [])
+    entries = {entry for rows in tables for entry in _entries(rows, facts, respell)}
     coding = _with_options(options.coding or Coding(), options)
     mapped = bool(tables or coding.code_map)
-    _read_facts(facts, options, lambda code: code if mapped else coding.respelled(code))
+    _read_facts(facts, options, respell if mapped else coding.respelled)
     if tables:
         per_code = Counter(entry[:2] for entry in entries)
         advice = "Check that the map's columns are the right way round."
         limits.enforce(max(per_code.values(), default=0), limits.DISEASES_PER_CODE, "diseases for one code", advice)
-        phecodes = any("phecode" in rows.table.keys[rows.positions["disease"]] for rows in tables)
         level = options.map_level
         if level is None:
             level = coding.code_map.level if coding.code_map else _PHECODE_DECIMALS if phecodes else None
@@ -94,6 +105,7 @@ def _with_options(coding: Coding, options: Options) -> Coding:
     return replace(
         coding,
         vocabulary=vocabulary_named(options.vocabulary).name or coding.vocabulary,
+        nation=nation_named(options.vocabulary) or coding.nation,
         roll_up=coding.roll_up if options.roll_up is None else bool(options.roll_up),
         min_records=int(options.min_records or coding.min_records),
         source_codes=bool(options.source_codes or coding.source_codes),
@@ -135,8 +147,20 @@ def _map_tables(options: Options) -> Iterator[Rows]:
             yield rows
 
 
-def _entries(rows: Rows, facts: Facts) -> Iterator[tuple[str, str, str]]:
-    codes, diseases = _cells(rows.codes("code")), _cells(rows.codes("disease"))
+def _phecode_spelling(maps: list[Rows]) -> Callable[[str], str]:
+    """Return what gives a phecode the maps' fullest spelling of it. The published files have both 070.4 and 70.4."""
+    names = {name for rows in maps for name in rows.codes("disease")[1] if name and _PHECODE.fullmatch(name)}
+    whole = {int(part): part for part in sorted({name.partition(".")[0] for name in names}, key=len)}
+
+    def respell(name: str) -> str:
+        parts = _PHECODE.fullmatch(name)
+        return whole.get(int(parts[1]), parts[1]) + (parts[2] or "") if parts else name
+
+    return respell
+
+
+def _entries(rows: Rows, facts: Facts, respell: Callable[[str], str]) -> Iterator[tuple[str, str, str]]:
+    codes, diseases = _cells(rows.codes("code")), [name and respell(name) for name in _cells(rows.codes("disease"))]
     facts.learn(diseases, rows)
     implied = vocabulary_in_header(rows.table.header[rows.positions["code"]])
     names = _cells(rows.distinct("vocabulary")) if "vocabulary" in rows else [None] * len(rows)

@@ -12,7 +12,7 @@ from dxtopics.cohort import limits
 from dxtopics.cohort.codes.coding import Coding, Meaning
 from dxtopics.cohort.codes.patterns import matches
 from dxtopics.cohort.codes.tally import Tally
-from dxtopics.cohort.codes.vocabularies import ICD9, ICD10, vocabulary_named
+from dxtopics.cohort.codes.vocabularies import ICD9, ICD10
 from dxtopics.cohort.cohort import SEXES
 from dxtopics.cohort.options import Options, warn
 from dxtopics.cohort.pipeline.code_tables import Facts, disease_sex
@@ -115,9 +115,7 @@ class Coder:
     def _decide(self, cell: str | None, vocabulary: str | None) -> _Decision:
         if cell is None:
             return _Decision([], [])
-        meanings = (
-            [Meaning(cell, (cell,))] if self.verbatim else self.coding.translate(cell, vocabulary_named(vocabulary))
-        )
+        meanings = [Meaning(cell, (cell,))] if self.verbatim else self.coding.translate(cell, vocabulary)
         if self.options.coding is not None and self.coding.code_map is not None:
             # New people may come with the fit's own diseases, mapped beforehand.
             mapped = not meanings or meanings[0].diseases or cell not in self.coding.code_map.diseases

@@ -34,6 +34,7 @@ _MISSING = ["", ".", "-", "na", "n/a", "<na>", "nan", "nat", "null", "\\n", "#n/
 _SPACES = " \t\r\n\0\xa0\u2007\u2009\u200b\u202f\u3000\ufeff"
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 _SAVED_AS_NUMBER = re.compile(r"\d+,\d+|\d([.,]\d+)?[eE]\+\d+")
+_SEPARATOR = re.compile(r"[,;|\t\n]")
 _ENCODING_ADVICE = "Save the file as UTF-8, or give its encoding with encoding= (--encoding), such as cp1252"
 
 
@@ -274,6 +275,8 @@ class Rows:
         value = self.data[role][row].as_py()
         value = value.decode(errors="replace") if isinstance(value, bytes) else value
         shown = "an empty cell" if value is None else repr(str(value)[:40])
+        if len(_SEPARATOR.findall(str(value))) > 1:
+            shown = "a cell with several values"  # A stray quotation mark can put a whole record into one cell.
         more = f" ({others:,} more like it)" if others else ""
         raise DxtopicsError(
             f"{self.table.locate(self.lines[row])}, column {self._header(role)!r}{more}: {shown} {problem}."

@@ -19,6 +19,10 @@ _COLUMNS_SHOWN = 20
 _ID_KEYS = {"person", "personid", "eid", "feid", "id", "subjectid", "patientid"}
 # What a record has and a header has not: a number, a date, a long run of digits, or a sex.
 _VALUE = re.compile(r"^\W*\d|\d[.,/:-]\d|\d{3}|^(f|m|female|male)$", re.IGNORECASE)
+_HEADER_WORD = re.compile(
+    r"(?<![a-z])(id|age|date|sex|dx|icd|eid|(phe)?code|diag|patient|person|subject|concept)(?![a-z])|^diagnos|^patient",
+    re.IGNORECASE,
+)
 
 
 class Table(ABC):
@@ -129,6 +133,8 @@ class Table(ABC):
         """List the columns, unless the first row may be somebody's record, which no message may show."""
         if _ID_KEYS.isdisjoint(self.keys) and any(map(_VALUE.search, self.header)):
             return f"Its first row has {len(self.header):,} cells, and looks like a record: add a row of headers."
+        if _ID_KEYS.isdisjoint(self.keys) and not any(map(_HEADER_WORD.search, self.header)):
+            return f"Its first row has {len(self.header):,} cells. If they are a record, add a row of headers."
         more = ", ..." if len(self.header) > _COLUMNS_SHOWN else ""
         return f"Its columns are: {', '.join(printable(name) for name in self.header[:_COLUMNS_SHOWN])}{more}."
 
