@@ -160,7 +160,7 @@ class Solver:
         of_topics = self.chosen.source == TOPICS
         self.precision[of_topics & ~self.is_learned] = _SHARED_SCALE**-2
         self.precision[of_topics & (estimate > 0)] = _PINNED
-        # Move each effect to where a tighter prior will hold it. That gain would otherwise hide a wild step in the rest.
+        # Move each effect to where a tighter prior will hold it, or that gain could hide a wild step in the rest.
         self.centred = self.centred * np.minimum(total / (own + self.precision), 1)
         total = own + self.precision
         correlation = (-shared / np.sqrt(total[lasting] * total[recent])).clip(-1, 1)
