@@ -4,9 +4,11 @@ import argparse
 import statistics
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 from dense import dense_fit_seconds
 from measuring import isolated, timed, write_cohort
 
@@ -16,6 +18,8 @@ from dxtopics.inference.topics.em.search import TOLERANCE
 from dxtopics.inference.topics.results.alignment import agreement
 
 DISEASES, CLUSTERS, TOPICS, HELD_OUT = 348, 20, 21, 5000
+topics_of = partial(dx.fit, direct_effects=False)
+warnings.simplefilter("ignore", dx.DxtopicsWarning)
 
 
 def split(folder: str) -> tuple[dx.Cohort, dx.Cohort]:
@@ -23,18 +27,32 @@ def split(folder: str) -> tuple[dx.Cohort, dx.Cohort]:
     return cohort.take(range(HELD_OUT, len(cohort))), cohort.take(range(HELD_OUT))
 
 
-def speed(folder: str, repeats: int) -> float:
+def speed(folder: str, repeats: int, topics: int = TOPICS) -> list[float]:
+    """Median seconds for the topics alone, and for the whole default fit."""
     train, test = split(folder)
-    dx.fit(dx.TopicModel(test, TOPICS))
-    return statistics.median(timed(lambda: dx.fit(dx.TopicModel(train, TOPICS)))[1] for _ in range(repeats))
+    dx.fit(dx.TopicModel(test, topics), max_iterations=1)
+    works = (lambda: topics_of(dx.TopicModel(train, topics)), lambda: dx.fit(dx.TopicModel(train, topics)))
+    return [statistics.median(timed(work)[1] for _ in range(repeats)) for work in works]
+
+
+def with_strata(folder: str) -> list[float]:
+    """Seconds for the topics with no stratum, with one of 400 levels, and with that crossed with one of 22."""
+    train, test = split(folder)
+    rng = np.random.default_rng(0)
+    train.people["practice"], train.people["centre"] = (rng.integers(n, size=len(train)) for n in (400, 22))
+    topics_of(dx.TopicModel(test, TOPICS))
+    choices = ([], ["practice"], ["practice", "centre"])
+    return [
+        timed(lambda strata=strata: topics_of(dx.TopicModel(train, TOPICS, strata=strata)))[1] for strata in choices
+    ]
 
 
 def quality(folder: str) -> dict[str, float]:
     train, test = split(folder)
     model = dx.TopicModel(train, TOPICS)
-    default, tight = dx.fit(model), dx.fit(model, tolerance=TOLERANCE / 100)
+    default, tight = topics_of(model), topics_of(model, tolerance=TOLERANCE / 100)
     peaks = [float(fit.idata["em"]["log_posterior"][-1]) for fit in (default, tight)]
-    held_out = [float(fit.log_likelihood(test).sum()) for fit in (default, tight, dx.fit(model.with_topics(1)))]
+    held_out = [float(fit.log_likelihood(test).sum()) for fit in (default, tight, topics_of(model.with_topics(1)))]
     return {
         "below the tighter fit": (peaks[1] - peaks[0]) / int(model.crude.cases.sum()),
         "held out, over the tighter fit": (held_out[0] - held_out[1]) / len(test.diagnoses),
@@ -44,10 +62,9 @@ def quality(folder: str) -> dict[str, float]:
 
 def resumed(folder: str) -> list[str]:
     """Fits interrupted at several steps and then continued, beside one that ran through."""
-    warnings.simplefilter("ignore", dx.DxtopicsWarning)
     train, test = split(folder)
     model, step, lines = dx.TopicModel(train, TOPICS), Ascent.step, []
-    whole = dx.fit(model, tolerance=TOLERANCE / 100)
+    whole = topics_of(model, tolerance=TOLERANCE / 100)
     for stop in (3, 11, 19, 27, 35):
 
         def interrupted(ascent: Ascent, stop: int = stop) -> bool:
@@ -56,8 +73,8 @@ def resumed(folder: str) -> list[str]:
             return step(ascent)
 
         with mock.patch.object(Ascent, "step", interrupted):
-            stopped = dx.fit(model)
-        fit = dx.fit(model, start=stopped, tolerance=TOLERANCE / 100)
+            stopped = topics_of(model)
+        fit = topics_of(model, start=stopped, tolerance=TOLERANCE / 100)
         gap = float((fit.log_likelihood(test) - whole.log_likelihood(test)).sum()) / len(test.diagnoses)
         same = agreement(whole.shared_cases, fit.shared_cases)
         lines.append(f"  stopped at step {stop}: {same:.1%} of diagnoses get the same topic; held out {gap:+.5f}")
@@ -66,19 +83,31 @@ def resumed(folder: str) -> list[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--people", type=int, nargs="+", default=[10_000, 400_000])
+    parser.add_argument("--people", type=int, nargs="*", default=[10_000, 400_000])
     parser.add_argument("--seeds", type=int, nargs="+", default=[11])
     parser.add_argument("--quality", action="store_true", help="also fit with a tolerance 100 times tighter")
     parser.add_argument("--interrupt", action="store_true", help="also stop fits midway, and continue them")
+    parser.add_argument("--strata", action="store_true", help="also fit with strata of many levels")
+    parser.add_argument("--wide", action="store_true", help="also fit 30,000 people × 1,800 codes × 50 topics")
     args = parser.parse_args()
+    if args.wide:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = write_cohort(Path(scratch, "cohort"), 30_000 + HELD_OUT, 1800, 49, args.seeds[0], 25)
+            dense, ((alone, whole), peak) = dense_fit_seconds(), isolated(speed, folder, 1, 50)
+            print(f"wide: {alone:.1f} s alone ({alone / dense:.2f} of dense), {whole:.1f} s whole, {peak:.2f} GB")
     for people in args.people:
         for seed in args.seeds:
             with tempfile.TemporaryDirectory() as scratch:
                 folder = write_cohort(Path(scratch, "cohort"), people + HELD_OUT, DISEASES, CLUSTERS, seed)
                 dense = dense_fit_seconds(people, DISEASES, topics=TOPICS)
-                seconds, peak = isolated(speed, folder, 3 if people < 100_000 else 1)
-                ratio = f"dense {dense:,.0f} s, {dense / seconds:.0f}× slower"
-                print(f"{people:,} people, seed {seed}: {seconds:.2f} s, {peak:.2f} GB; {ratio}", flush=True)
+                (alone, whole), peak = isolated(speed, folder, 3 if people < 100_000 else 1)
+                print(
+                    f"{people:,} people, seed {seed}: dense {dense:,.0f} s; topics {alone:.2f} s, "
+                    f"{dense / alone:.0f}×; whole fit {whole:.2f} s, {dense / whole:.0f}×; {peak:.2f} GB",
+                    flush=True,
+                )
+                if args.strata:
+                    print("  none, 400 levels, crossed:", *(f"{s:.1f} s" for s in isolated(with_strata, folder)[0]))
                 if args.quality:
                     figures = isolated(quality, folder)[0].items()
                     print(
