@@ -60,6 +60,8 @@ def test_partitions_give_the_model_of_the_whole_cohort(client, folders, model, f
     found = dx.fit(parted, restarts=0)
     xr.testing.assert_allclose(found.loadings(), fit.loadings(), atol=1e-5)
     pd.testing.assert_frame_equal(found.direct_effects(), fit.direct_effects(), atol=0.01, check_like=True)
+    bounds, local = found.loadings(0.9), fit.loadings(0.9)
+    assert abs(bounds - local).median() < 0.1 * (local.sel(bound="upper") - local.sel(bound="lower")).median()
     with pytest.raises(dx.DxtopicsError, match="in partitions"):
         found.log_likelihood()
 
