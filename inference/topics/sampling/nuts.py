@@ -54,7 +54,8 @@ def fit_nuts(
         check_draws_fit(model, n_chains * (draws or _FIRST_DRAWS))
         posterior = Whitened(find_mode(model, start, seed, progress))
         names = [name for name in model.design.priors.learned if 0 not in posterior.layout.shapes.get(name, (0,))]
-    target = posterior.with_free_scales(_InThisThread(shards.items) if n_chains >= thread_count() else shards, names)
+    parts = (_InThisThread if n_chains >= thread_count() else LocalParts)(shards.items)
+    target = posterior.with_free_scales(parts, names)
     return run_nuts(
         target,
         seed=seed,

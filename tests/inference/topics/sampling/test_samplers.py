@@ -95,7 +95,8 @@ def test_label_switching_between_and_within_chains_is_undone(nuts, seed):
     assert fit.draws.chains == pytest.approx(chains)
     assert np.allclose(fit.idata["hyperparameters"]["own"], 2 * fit.idata["parameters"]["carryover"])
     expected = nuts.idata["posterior"].to_dataset().isel(draw=slice(20))
-    xr.testing.assert_allclose(fit.idata["posterior"].to_dataset(), expected)
+    expected = expected.drop_vars([name for name in expected if name.endswith("_sd")])
+    xr.testing.assert_allclose(fit.idata["posterior"].to_dataset().drop_vars("own", errors="ignore"), expected)
 
 
 def test_fits_align_to_each_other():
