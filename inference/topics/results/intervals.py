@@ -68,14 +68,19 @@ def with_bounds(estimate: Floats, draws: Iterable[Floats], interval: float | Lit
 
 
 def _normal_bounds(ordered: Floats, interval: float) -> Floats:
-    """(2, ...): a normal's bounds, on the logit scale for probabilities and the log scale for other positive values."""
+    """(2, ...): the bounds of a normal, on the plain, log or logit scale, whichever makes the draws least skewed.
+
+    Their signs cannot choose the scale, since an effect three standard deviations above zero has only positive draws.
+    """
     tails = ndtri(np.array([1 - interval, 1 + interval]) / 2)
-    is_positive = ordered[0] > 0
-    is_share = is_positive & (ordered[-1] < 1)
+    bounds, least = ordered[[0, -1]], np.full(ordered.shape[1:], np.inf)
     with np.errstate(all="ignore"):
-        scaled = np.where(is_share, logit(ordered), np.where(is_positive, np.log(ordered), ordered))
-        bounds = scaled.mean(0) + np.multiply.outer(tails, scaled.std(0, ddof=1))
-        bounds = np.where(is_share, expit(bounds), np.where(is_positive, np.exp(bounds), bounds))
+        for there, back in ((np.positive, np.positive), (np.log, np.exp), (logit, expit)):
+            mean = (scaled := there(ordered)).mean(0)
+            spread = scaled.std(0, ddof=1)
+            skew = np.abs((((scaled - mean) / spread) ** 3).mean(0))
+            bounds = np.where(skew < least, back(mean + np.multiply.outer(tails, spread)), bounds)
+            least = np.fmin(least, skew)
     # Draws that reach exactly 0 or 1 are probabilities too.
     return np.where((ordered[0] == 0) | (ordered[-1] == 1), ordered[[0, -1]], bounds)
 

@@ -121,6 +121,8 @@ def test_intervals_beyond_the_reach_of_the_draws_are_still_wide_enough():
     normals = np.random.default_rng(0).normal(size=(200, 2000))
     for draws, back in ((normals, lambda x: x), (np.exp(normals + 5), lambda x: np.log(x) - 5)):
         assert back(with_bounds(draws[0], draws, 0.999)[:, 1:]).mean(0) == pytest.approx([-3.29, 3.29], abs=0.06)
+    # An effect of 3 standard errors often has no negative draw, and yet is not significant at this level.
+    assert np.mean(with_bounds(normals[0], (normals - normals.mean(0)) / normals.std(0) + 3, 0.999)[:, 1] > 0) < 0.01
     shares = 1 / (1 + np.exp(3 * normals))
     bounds = with_bounds(shares[0], shares, 0.9999)
     assert ((bounds > 0) & (bounds < 1)).all()
