@@ -68,19 +68,24 @@ def with_bounds(estimate: Floats, draws: Iterable[Floats], interval: float | Lit
 
 
 def _normal_bounds(ordered: Floats, interval: float) -> Floats:
-    """(2, ...): the bounds of a normal, on the plain, log or logit scale, whichever makes the draws least skewed.
+    """(2, ...): the bounds of a normal, on the plain, log or logit scale, whichever fits the draws best.
 
     Their signs cannot choose the scale, since an effect three standard deviations above zero has only positive draws.
     """
     tails = ndtri(np.array([1 - interval, 1 + interval]) / 2)
     bounds, least = ordered[[0, -1]], np.full(ordered.shape[1:], np.inf)
     with np.errstate(all="ignore"):
-        for there, back in ((np.positive, np.positive), (np.log, np.exp), (logit, expit)):
-            mean = (scaled := there(ordered)).mean(0)
+        scales = (
+            (ordered, np.positive, np.ones(1)),
+            (np.log(ordered), np.exp, ordered),
+            (logit(ordered), expit, ordered * (1 - ordered)),
+        )
+        for scaled, back, slope in scales:
             spread = scaled.std(0, ddof=1)
-            skew = np.abs((((scaled - mean) / spread) ** 3).mean(0))
-            bounds = np.where(skew < least, back(mean + np.multiply.outer(tails, spread)), bounds)
-            least = np.fmin(least, skew)
+            # Minus the draws' log-likelihood on this scale, as Box and Cox compare them.
+            misfit = np.log(spread) + np.log(slope).mean(0)
+            bounds = np.where(misfit < least, back(scaled.mean(0) + np.multiply.outer(tails, spread)), bounds)
+            least = np.fmin(least, misfit)
     # Draws that reach exactly 0 or 1 are probabilities too.
     return np.where((ordered[0] == 0) | (ordered[-1] == 1), ordered[[0, -1]], bounds)
 
