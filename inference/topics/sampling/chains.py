@@ -64,7 +64,8 @@ def run_chains(
             progress_callback=report,
             blocking=False,
             # Steps follow a standard normal's path exactly, so only the posterior's departure from it limits them.
-            exact_normal_trajectory=True,
+            # Far out along a ridge that departure is large, and ordinary steps do better.
+            exact_normal_trajectory=not settings.mindepth,
             max_step_size=_LONGEST_STEP,
         )
         while not stop.is_set():

@@ -93,3 +93,17 @@ def test_a_saved_run_is_continued(small_model, em, people, tmp_path):
         dx.fit(small_model, "nuts", start=first, chains=3, **options)
     others = dx.TopicModel.from_design(people[1], em.design)
     assert dx.fit(others, "nuts", start=first, chains=1, **options).draws.chains.shape[:2] == (1, 6)
+
+
+def test_chains_that_creep_take_longer_paths_and_gain_by_it():
+    def ridge(x):
+        """Standard normal, but 60 times as wide along the diagonal."""
+        gradient = (1 - 60**-2) * x.mean() - x
+        return x @ gradient / 2, gradient
+
+    options = {"draws": 150, "tune": 60, "chains": 2}
+    plain, longer = (run_nuts(toy_target(ridge, 200), max_draws=most, **options) for most in (150, 300))
+    steps = [float(fit.idata["sample_stats"]["n_steps"].mean()) for fit in (plain, longer)]
+    assert steps[1] > 2 * steps[0]
+    moves = [np.diff(fit.draws.chains.mean(2)).var() for fit in (plain, longer)]
+    assert moves[1] / moves[0] > steps[1] / steps[0]
