@@ -50,8 +50,9 @@ def run(command: list, cwd: Path | None = None, **environment: str) -> tuple[str
 def isolated(function: Callable, *arguments: object, **environment: str) -> tuple[object, float]:
     """The result of a benchmark's function in a new process, through JSON, and that process's peak memory in GB."""
     script = Path(function.__code__.co_filename).resolve()
+    folders = [str(script.parent), str(Path(__file__).resolve().parent)]
     code = (
-        f"import json, sys; sys.path.insert(0, {str(script.parent)!r}); import {script.stem};"
+        f"import json, sys; sys.path[:0] = {folders!r}; import {script.stem};"
         f"print(json.dumps({script.stem}.{function.__name__}(*json.loads(sys.argv[1]))))"
     )
     output, _, peak = run([sys.executable, "-c", code, json.dumps(arguments, default=str)], **environment)

@@ -16,7 +16,7 @@ import resource
 import warnings
 
 import numpy as np
-from calibration import bounds_of, some_people
+from accuracy.calibration import bounds_of, some_people
 from cohorts import make_cohort
 from dense_pymc import dense_model
 from measuring import timed, timed_with_processor

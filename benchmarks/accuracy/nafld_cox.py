@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Cross-validate risks from entry in the NAFLD cohort: the topic model, age and sex, and one Cox model a disease.
 
 Each Cox model (lifelines) sees age, its square, sex and every diagnosis at entry, and with --bmi the BMI by the topic

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Check direct effects against known truths: a score that acts on one disease, and people with no direct effects."""
 
 import argparse

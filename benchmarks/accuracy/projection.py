@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Project ten years of cases from age 60 for held-out people, and count how often the 95% intervals hold the truth.
 
 The cohort has 500 planted codes, or is Delphi's synthetic one if DATA names its folder. Nobody in either is censored

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """How often do 90% intervals cover the truth, in a model of about 6,000 parameters?
 
 The design is that of a fit to a planted cohort of 120 diseases in 8 clusters. Cohorts are simulated from a truth,

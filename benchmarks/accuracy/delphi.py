@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Predict risks at age 65 in Delphi's synthetic cohort, and score them for the 100 codes marked `scored`.
 
 DATA is a folder with people.csv (with a `fold` column), diagnoses.csv.gz and codes.csv. Each variant is fitted to the

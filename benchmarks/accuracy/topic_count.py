@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """How often does cross-validation choose the true number of topics, in cohorts drawn from the model?
 
 The topics are clear: each has its own diseases, about twenty times as likely under it, and is kept active by them.
