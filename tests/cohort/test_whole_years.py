@@ -32,9 +32,9 @@ def floored(diagnoses, people, *columns):
     return diagnoses.assign(age=np.floor(diagnoses["age"])), people.assign(**{c: np.floor(people[c]) for c in columns})
 
 
-def risks(cohort, at_age, ages, **options):
+def risks(cohort, at_age, ages, direct_effects=True, **options):
     """The five-year risks of someone with no history."""
-    fit = dx.fit(dx.TopicModel(cohort, 1, ages=ages, **options), restarts=0, progress=False)
+    fit = dx.fit(dx.TopicModel(cohort, 1, ages=ages, **options), restarts=0, direct_effects=direct_effects)
     new = dx.read_cohort(table("person,code,age | 2,other,0"), followed("12", at_age, at_age, died=False, sex="F"))
     return fit.predict(new.take([0]), at_age, 5, paths=2_000).to_numpy().ravel()
 
@@ -71,8 +71,11 @@ def test_risks_are_those_of_exact_ages(kind, columns, options):
 def test_nafld_in_whole_years():
     exact = dx.nafld()
     cohort = dx.read_cohort(*floored(exact.diagnoses, exact.people, *EVERYTHING))
-    found, expected = (risks(each, 60, (15, 110), history_only="nafld") for each in (cohort, exact))
+    found, expected = (risks(each, 60, (15, 110), False, history_only="nafld") for each in (cohort, exact))
     np.testing.assert_allclose(found, expected, rtol=0.02)
+    fits = (dx.fit(dx.TopicModel(each, 1, history_only="nafld"), restarts=0) for each in (cohort, exact))
+    found, expected = (fit.predict(exact.take(range(1500)), "entry", 5, paths=64).mean("person") for fit in fits)
+    np.testing.assert_allclose(found, expected, rtol=0.03)
 
 
 def test_small_tables_written_folders_and_ages_that_were_rounded_up_stay(tmp_path):
