@@ -22,7 +22,7 @@ lint: $(BOOTSTRAP)
 	$(RUN) lint-imports
 
 notebooks: $(BOOTSTRAP)
-	$(RUN) pytest -q --durations=0 tests/notebooks.py
+	$(RUN) pytest -q -n 2 --durations=0 tests/notebooks.py
 
 lowest: $(BOOTSTRAP)
 	.ci/lowest $(UV)

@@ -97,15 +97,16 @@ def test_restarts_that_disagree(em, copy_of, gaps, agreements, passes):
 
 
 def test_observed_statistics_by_hand():
-    people = {"entry_age": [50.0] * 5, "exit_age": [60.0] * 4 + [54.0], "died": [False] * 4 + [True]}
+    people = {"entry_age": [50.0] * 10, "exit_age": ([60.0] * 4 + [54.0]) * 2, "died": ([False] * 4 + [True]) * 2}
     onsets = [(0, "A", 40), (0, "B", 52.5), (1, "A", 51.5), (1, "B", 57.5), (2, "A", 45), (2, "B", 46), (4, "A", 53.5)]
+    onsets += [(row + 5, code, age) for row, code, age in onsets]
     checks = dx.predictive_checks(dx.TopicModel(make_cohort(people, onsets), 1, min_cases=1), replicates=2)
-    # Only four people reach the second band, so it is hidden.
+    # Only eight people reach the second band, so it is hidden.
     assert checks.incidence["observed"].to_dict() == {50: pytest.approx(1000 * 3 / 24)}
     assert checks.deaths["observed"].to_dict() == {50: pytest.approx(1000 / 24)}
-    assert checks.diseases["observed"].to_dict() == {"A": 2, "B": 2}
-    assert checks.diagnoses_per_person["observed"].tolist() == pytest.approx([0.4, 0.4, 0.2])
-    assert checks.pairs["observed"].to_dict() == {("A", "B"): 2}
+    assert checks.diseases["observed"].to_dict() == {"A": 4, "B": 4}
+    assert checks.diagnoses_per_person["observed"].tolist()[:3] == pytest.approx([0.4, 0.4, 0.2])
+    assert checks.pairs["observed"].to_dict() == {("A", "B"): 4}
 
 
 def test_the_true_model_passes_and_one_topic_misses_the_pairs(model, nuts):

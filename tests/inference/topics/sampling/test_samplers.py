@@ -60,8 +60,10 @@ def test_every_method_gives_labelled_intervals(methods, people, method, label):
 
 
 def test_arviz_sees_what_is_identified(nuts):
-    assert set(nuts.idata["posterior"]) == {"loadings", "population_activation", "hazard"}
-    summary = az.summary(nuts.idata, round_to="none")
+    # The PyMC model's free variables stand beside them.
+    names = {name for name in nuts.idata["posterior"] if not name.endswith("_z")}
+    assert names == {"loadings", "population_activation", "hazard", *nuts.idata["hyperparameters"]}
+    summary = az.summary(nuts.idata, var_names=sorted(names), round_to="none")
     assert summary["r_hat"].max() < 1.05
     found = nuts.diagnose().to_frame()["message"]
     assert f"{summary['r_hat'].max():.3f}" in found["R-hat"]
