@@ -21,10 +21,8 @@ def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], lengthscale: 
     return rng.normal(size=(*shape, 8)) @ (basis * np.sign(basis[0])).T
 
 
-def make_cohort(
-    people: int, diseases: int, clusters: int, seed: int, per_person: float = 8.0, with_cause: bool = False
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    rng = np.random.default_rng(seed)
+def make_process(rng: np.random.Generator, diseases: int, clusters: int, per_person: float) -> tuple[np.ndarray, ...]:
+    """Each disease's cluster, the rates (cluster, disease, year) summed over diseases, and the scores' effects."""
     cluster = rng.permutation(diseases) % clusters
     log_rate = (
         rng.normal(0, 0.7, (diseases, 1))
@@ -34,7 +32,14 @@ def make_cohort(
     )
     cumulative = np.exp(log_rate).cumsum(1)
     cumulative *= per_person / cumulative[:, -1, :44].mean(0).sum()
-    effects = rng.normal(0, 0.4, (2, clusters))
+    return cluster, cumulative, rng.normal(0, 0.4, (2, clusters))
+
+
+def make_cohort(
+    people: int, diseases: int, clusters: int, seed: int, per_person: float = 8.0, with_cause: bool = False
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    rng = np.random.default_rng(seed)
+    cluster, cumulative, effects = make_process(rng, diseases, clusters, per_person)
     scores = rng.normal(size=(people, 2))
     exit_age = rng.uniform(FIRST_AGE + 35, FIRST_AGE + YEARS, people)
 
