@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from measuring import isolated, timed_with_processor
 from scipy.stats import norm
-from sklearn.linear_model import LogisticRegression
 from study_cohorts import Study, planted_study, topics_of_clusters, z_scores
 
 import dxtopics as dx
+from accuracy.subtypes import accuracy, attributed
 
 GENOME_WIDE = norm.isf(5e-8 / 2)
 
@@ -56,32 +56,6 @@ def null_variants(fit: dx.Fit, study: Study, cohort: dx.Cohort) -> None:
         )
 
 
-def attribution(fit: dx.Fit, study: Study) -> None:
-    found = fit.attribute(diseases=study.shared).astype({"person": int, "code": str}).merge(study.diagnoses)
-    found["is_right"] = found["topic"] == found["cause"].map(topics_of_clusters(fit, study.clusters))
-    for name, cases in (("from their two clusters", found.query("cause == cluster")), ("from any cluster", found)):
-        by_code = cases.groupby("code")["cause"].agg(lambda causes: causes.value_counts().max()).sum() / len(cases)
-        print(
-            f"{len(cases):,} cases of shared diseases {name}: {cases['is_right'].mean():.1%} right, at a mean "
-            f"probability of {cases['probability'].mean():.1%}; the best guess from the code alone {by_code:.1%}"
-        )
-
-
-def taught_the_truth(study: Study) -> None:
-    """A ceiling: a regression that is told the clusters and each case's cause, and scored on the cases that it saw."""
-    right = []
-    for code in study.shared:
-        cases = study.diagnoses.query("code == @code and cause == cluster").set_index("person")
-        others = study.diagnoses[study.diagnoses["cluster"].isin(cases["cluster"]) & (study.diagnoses["code"] != code)]
-        gap = abs(others["age"] - others["person"].map(cases["age"]))
-        counts = [np.exp(-gap / years).groupby([others["person"], others["cluster"]]).sum() for years in (5, 20, 100)]
-        inputs = np.column_stack(
-            [cases["age"] / 20, *(each.unstack().reindex(cases.index).fillna(0) for each in counts)]
-        )
-        right += list(LogisticRegression(max_iter=1000).fit(inputs, cases["cause"]).predict(inputs) == cases["cause"])
-    print(f"a regression that is taught the truth is right in {np.mean(right):.1%} of those from their two clusters")
-
-
 def stability() -> None:
     study = planted_study(40_000, 348, 20, seed=1, shared=0)
     fit = dx.fit(dx.TopicModel(read(study), 24), direct_effects=False)
@@ -114,8 +88,7 @@ if __name__ == "__main__":
     late = read(study, entry=60)
     association(dx.fit(dx.TopicModel(late, args.topics), direct_effects=False), study, late, "entry at 60, refitted")
     null_variants(fit, study, cohort)
-    attribution(fit, study)
-    taught_the_truth(study)
+    print(accuracy(attributed(fit, study)))
     with tempfile.TemporaryDirectory() as folder:
         fit.save(Path(folder, "fit.nc"))
         cohort.write(Path(folder, "cohort"), "parquet")

@@ -9,9 +9,9 @@ from planted import make_cohort
 
 class Study(NamedTuple):
     people: pd.DataFrame  # with `variant`, from 0 to 2, which acts on cluster 0
-    diagnoses: pd.DataFrame  # with the `cluster` of each code, and the cluster that was its `cause`
+    diagnoses: pd.DataFrame  # with the `cluster` of each code before any merging, and the cluster that was its `cause`
     clusters: pd.Series  # by code; for a shared disease, the first of its two
-    shared: list[str]  # the diseases that are planted in two clusters
+    shared: dict[str, str]  # the diseases that are planted in two clusters, and the code that was merged into each
 
 
 def planted_study(people, diseases, clusters, seed, *, shared=1, effect=0.2, per_person=8.0):
@@ -22,12 +22,16 @@ def planted_study(people, diseases, clusters, seed, *, shared=1, effect=0.2, per
     diagnoses["cluster"] = diagnoses["code"].map(cluster)
     removed = rng.random(len(diagnoses)) > (1 - effect) ** (2 - variant[diagnoses["person"]])
     diagnoses = diagnoses[~(removed & (diagnoses["cluster"] == 0))]
-    # The commonest codes of two clusters get one name.
+    return merged_study(table.assign(variant=variant), diagnoses, cluster, shared)
+
+
+def merged_study(people, diagnoses, clusters, shared):
+    """The commonest codes of clusters 1 and 2 get one name, as do those of 3 and 4, and so on."""
     commonest = diagnoses.groupby("cluster")["code"].agg(lambda codes: codes.value_counts().idxmax())
     renamed = {commonest[2 * pair + 2]: commonest[2 * pair + 1] for pair in range(shared)}
     diagnoses = diagnoses.assign(code=diagnoses["code"].replace(renamed)).sort_values(["person", "age"])
     diagnoses = diagnoses.drop_duplicates(["person", "code"], ignore_index=True)
-    return Study(table.assign(variant=variant), diagnoses, cluster.drop(renamed), list(renamed.values()))
+    return Study(people, diagnoses, clusters.drop(renamed), {kept: gone for gone, kept in renamed.items()})
 
 
 def z_scores(variant, phenotypes):

@@ -2,24 +2,21 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from dxtopics.arrays import Flags, Floats, Ints
+from dxtopics.arrays import Floats, Ints
 from dxtopics.cohort import Cohort
 from dxtopics.cohort.partitions import PartitionedCohort
 from dxtopics.cohort.writing import table_format, write_table
 from dxtopics.errors import DxtopicsError
 from dxtopics.files import PathName
-from dxtopics.inference.topics.results.descriptions import topic_kinds, topic_titles
+from dxtopics.inference.topics.results.descriptions import topic_titles
 from dxtopics.inference.topics.results.fitted import Fitted
-from dxtopics.inference.topics.studies.chances import topic_chances
-from dxtopics.inference.topics.studies.membership import member_weights
-from dxtopics.inference.topics.studies.records import records_of
-from dxtopics.models.topics.compiled.lanes import lanes_for
-from dxtopics.models.topics.compiled.tables import Tables
+from dxtopics.inference.topics.studies.chances import Records, likeliest_forms
+from dxtopics.inference.topics.studies.forms import Forms, forms_of
+from dxtopics.inference.topics.studies.records import Cohorts, records_of
 from dxtopics.models.topics.design import FEWEST_PEOPLE
 from dxtopics.models.topics.people import landmark
 from dxtopics.models.topics.people.at_risk import eligible_codes, sex_numbers
@@ -35,15 +32,16 @@ def attribute(fit: Fitted, cohort: Cohort | None = None, *, diseases: Diseases =
     """One row for each first diagnosis, history too: `person`, `code`, `age`, its likeliest `topic`, and `probability`.
 
     `topic_name` follows them. All of a person's other diagnoses are evidence, later ones too, so the result is no input
-    for a prediction. Nobody's covariates enter. A quiet, background or faded topic hands its chance on to the
-    disease's own topics. The topic is missing for a code that is not one of the model's diseases.
+    for a prediction. Nobody's covariates enter. The choice is among the topics that the disease comes from, which are
+    never quiet, background or faded ones, so a disease of one topic has the probability 1. The topic is missing for a
+    code that is not one of the model's diseases.
 
     Args:
         cohort: Any people, seen in training or not.
         diseases: Give only the rows of these codes or labels. The other diagnoses are still evidence.
     """
     cohort = records_of(fit, cohort)
-    return _table(fit, cohort, *map(np.concatenate, zip(*_runs(fit, cohort, diseases), strict=True)))
+    return _table(fit, cohort, *map(np.concatenate, zip(*_runs(fit, forms_of(fit), cohort, diseases), strict=True)))
 
 
 def write_attributions(
@@ -55,11 +53,8 @@ def write_attributions(
     """
     table_format(path)
     chosen = diseases if diseases is None or isinstance(diseases, str) else list(diseases)
-    if isinstance(cohort, PartitionedCohort):
-        parts: Iterable[Cohort] = (records_of(fit, partition.read()) for partition in cohort.partitions)
-    else:
-        parts = [records_of(fit, cohort)]
-    write_table((_table(fit, part, *run) for part in parts for run in _runs(fit, part, chosen)), path)
+    parts, forms = Cohorts(fit, cohort), forms_of(fit)
+    write_table((_table(fit, part, *run) for part in parts for run in _runs(fit, forms, part, chosen)), path)
 
 
 def _table(fit: Fitted, cohort: Cohort, rows: Ints, topic: Ints, probability: Floats) -> pd.DataFrame:
@@ -68,37 +63,27 @@ def _table(fit: Fitted, cohort: Cohort, rows: Ints, topic: Ints, probability: Fl
     return table.assign(topic=pd.arrays.IntegerArray(topic, topic < 0), probability=probability, topic_name=names)
 
 
-def _runs(fit: Fitted, cohort: Cohort, diseases: Diseases) -> Iterator[tuple[Ints, Ints, Floats]]:
+def _runs(fit: Fitted, forms: Forms, cohort: Cohort, diseases: Diseases) -> Iterator[tuple[Ints, Ints, Floats]]:
     """For some people at a time: rows of `cohort.diagnoses`, their topics (or −1) and those topics' probabilities."""
     design, grid, diagnoses = fit.design, fit.design.grid, cohort.diagnoses
     sex, eligible = sex_numbers(landmark.people_of(cohort)), eligible_codes(cohort, design, with_death=False)
     lookup = pd.Index(design.codes).get_indexer(diagnoses["code"].cat.categories)
     persons, codes = (diagnoses[name].cat.codes.to_numpy() for name in ("person", "code"))
     is_asked = np.full(len(lookup), True) if diseases is None else np.isin(lookup, _positions(fit, diseases))
-    is_vague, weights = np.not_equal(topic_kinds(fit), ""), member_weights(fit).T
+    total_rates = np.ascontiguousarray((eligible[:, : len(design.diseases)] @ forms.rates).swapaxes(0, 1))
     # A run ends with a person's last diagnosis.
     cuts = np.unique(persons.searchsorted(persons[_DIAGNOSES_AT_ONCE::_DIAGNOSES_AT_ONCE]))
     for start, stop in zip([0, *cuts], [*cuts, len(persons)], strict=True):
         person, code, asked = persons[start:stop], lookup[codes[start:stop]], is_asked[codes[start:stop]]
         known = (code >= 0) & eligible[sex[person], code]
-        wanted = known & asked & (code < len(design.diseases))
+        wanted = asked & (code < len(design.diseases))
         age = diagnoses["age"].to_numpy()[start:stop][known].clip(0, grid.end)
-        records = run_starts(np.bincount(person[known])), code[known], np.ceil(grid.position(age)).astype(int) - 1
-        chances = fit.draws.estimate(partial(_chances, fit, records, wanted[known]))
-        chances = _handed_on(chances, is_vague, weights[code[wanted]])
+        people, counts = np.unique(person[known], return_counts=True)
+        onset = np.ceil(grid.position(age)).astype(int) - 1
+        records = Records(run_starts(counts), sex[people], code[known], onset, wanted[known])
         topic, probability = np.full(len(code), -1, np.int16), np.full(len(code), math.nan)
-        topic[wanted], probability[wanted] = chances.argmax(1), chances.max(1)
+        topic[known], probability[known] = likeliest_forms(forms, total_rates, records)
         yield start + np.flatnonzero(asked), topic[asked], probability[asked]
-
-
-def _handed_on(chances: Floats, is_vague: Flags, weights: Floats) -> Floats:
-    """(diagnosis, topic): the chances, with those of vague topics shared out by each disease's `member_weights`.
-
-    A quiet or background topic is no subtype. It stands in for all the others while a person's record says little.
-    """
-    total = weights.sum(1, keepdims=True)
-    moved = chances * is_vague * (total > 0)
-    return np.asarray(chances - moved + moved.sum(1, keepdims=True) / np.maximum(total, 1e-300) * weights)
 
 
 def _positions(fit: Fitted, diseases: Iterable[str] | str) -> list[int]:
@@ -106,12 +91,6 @@ def _positions(fit: Fitted, diseases: Iterable[str] | str) -> list[int]:
     if fit.design.has_death and positions == [len(fit.design.diseases) - 1]:
         raise DxtopicsError("A death is not a diagnosis, so it is not attributed to a topic. Name a disease.")
     return positions
-
-
-def _chances(fit: Fitted, records: tuple[Ints, Ints, Ints], wanted: Flags, tables: Tables) -> Floats:
-    return topic_chances(
-        lanes_for(fit.design.n_topics), tables, fit.design.topic_basis, *records, np.flatnonzero(wanted)
-    )
 
 
 def subtypes(
