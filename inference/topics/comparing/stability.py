@@ -176,7 +176,7 @@ def _co_occurrence(fit: Fit, people: Cohort) -> Floats:
     lists = np.zeros((2, design.n_topics, len(design.diseases)))
     for topic, (diseases, count) in enumerate(zip(ranked, counts, strict=True)):
         lists[0, topic, diseases[:count:2]] = lists[1, topic, diseases[1:count:2]] = 1
-    first, second = (np.subtract(*observed_and_expected(people, design, each)) for each in lists)
+    first, second = (np.subtract(*observed_and_expected([people], design, each)) for each in lists)
     products = first * second * person_weights(people)[:, None]
     return np.asarray(products.sum(0) / np.maximum(np.linalg.norm(products, axis=0), 1e-300))
 

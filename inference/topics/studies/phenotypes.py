@@ -3,18 +3,20 @@
 import csv
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dxtopics.cohort import Cohort
+from dxtopics.cohort.partitions import PartitionedCohort
 from dxtopics.cohort.writing import FORMULA
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.files import PathName, check_writable, replaced_atomically
 from dxtopics.inference.topics.results.fitted import Fitted
-from dxtopics.inference.topics.studies.records import records_of
-from dxtopics.inference.topics.studies.scores import scores
+from dxtopics.inference.topics.studies.records import Cohorts
+from dxtopics.inference.topics.studies.scores import scored
 from dxtopics.models.topics.design import level_names
 
 _NO_FAMILY, _LONGEST_HEADER = "0", 60
@@ -25,7 +27,7 @@ _OTHER_FORMATS = (".csv", ".parquet", ".xlsx", ".gz")
 def write_scores(
     fit: Fitted,
     path: PathName,
-    cohort: Cohort | None = None,
+    cohort: Cohort | PartitionedCohort | None = None,
     *,
     inverse_normal: bool = False,
     family: str | None = None,
@@ -36,17 +38,14 @@ def write_scores(
 
     Args:
         path: The file, such as `scores.pheno`.
-        cohort: Any people, seen in training or not.
+        cohort: Any people, seen in training or not, in one cohort or in partitions.
         inverse_normal: As in `scores`.
         family: What the genotype files have as `FID`: by default the person's own id, as in UK Biobank; or "0"; or the
             name of a column of `cohort.people`.
     """
     check_phenotype_path(path)
-    cohort = records_of(fit, cohort)
-    ids = pd.DataFrame({"FID": _families(cohort.people, family), "IID": cohort.people["person"]}).astype(str)
-    for name in ("IID", "FID"):
-        _check_ids(ids[name], name)
-    values = pd.DataFrame(scores(fit, cohort, inverse_normal=inverse_normal).to_numpy(), ids.index, _headers(fit))
+    ids, scores = scored(fit, Cohorts(fit, cohort), inverse_normal, partial(_ids, family=family))
+    values = pd.DataFrame(scores, ids.index, _headers(fit))
     if (empty := values.isna().all()).all():
         raise DxtopicsError("Nobody in the cohort has a disease of any topic. Read it with the fit's own codes.")
     if empty.any():
@@ -72,6 +71,13 @@ def _headers(fit: Fitted) -> list[str]:
     """Both programs put a column's header into file names, and split lists of headers at commas and dashes."""
     named = (name if name == f"topic {k}" else f"topic {k} {name}" for k, name in enumerate(fit.topic_names))
     return ["_".join(re.findall("[A-Za-z0-9]+", name))[:_LONGEST_HEADER] for name in named]
+
+
+def _ids(people: pd.DataFrame, family: str | None) -> pd.DataFrame:
+    ids = pd.DataFrame({"FID": _families(people, family), "IID": people["person"]}).astype(str)
+    for name in ("IID", "FID"):
+        _check_ids(ids[name], name)
+    return ids
 
 
 def _families(people: pd.DataFrame, family: str | None) -> pd.Series:

@@ -1,4 +1,7 @@
+import shutil
+
 import numpy as np
+import pandas as pd
 import pytest
 from prediction_oracle import awkward_fit, fit_at, planted_cohort
 from scipy.stats import binom, kstest, pearsonr, skew
@@ -118,6 +121,29 @@ def test_scores_of_hundreds_of_diseases_sum_to_zero_within_each_sex():
     scores = fit_at(model, z).scores().to_numpy()
     np.testing.assert_allclose(scores[cohort.people["sex"] == "male"].sum(0), 0, atol=1e-8)
     assert scores.std() > 0.5
+
+
+def test_partitions_are_scored_as_one_cohort(study, study_fit, tmp_path):
+    rng, size = np.random.default_rng(0), len(study.people)
+    people = study.people.assign(entry_age=rng.uniform(35, 60, size), weight=study.people["exit_age"] - 60)
+    # The first partition has younger people, and so lower weights and fewer years of age.
+    bucket = np.digitize(people["exit_age"], [70, 78])
+    for name, table in (("diagnoses", study.diagnoses[["person", "code", "age"]]), ("people", people)):
+        (tmp_path / name).mkdir()
+        for part, rows in table.groupby(bucket[table["person"]]):
+            rows.to_parquet(tmp_path / name / f"{part}.parquet")
+    folders, options = (tmp_path / "diagnoses", tmp_path / "people"), {"columns": {"weight": "weight"}}
+    parts, whole = dx.read_partitions(*folders, **options), dx.read_cohort(*folders, **options)
+    assert whole.people["weight"].std() > 0
+    expected = study_fit.scores(whole)
+    np.testing.assert_allclose(study_fit.scores(parts).sel(person=expected["person"]), expected, atol=1e-9)
+    study_fit.write_scores(tmp_path / "out.pheno", parts, family="0")
+    written = pd.read_csv(tmp_path / "out.pheno", sep="\t", dtype={"IID": str}).set_index("IID").drop(columns="FID")
+    np.testing.assert_allclose(written.loc[expected["person"].to_numpy()], expected, rtol=1e-5, atol=1e-9)
+    for folder in folders:
+        shutil.copy(folder / "0.parquet", folder / "3.parquet")
+    with pytest.raises(dx.DxtopicsError, match="more than one partition"):
+        study_fit.scores(dx.read_partitions(*folders, **options))
 
 
 def test_scoring_a_few_people_warns(fitted, halves):
