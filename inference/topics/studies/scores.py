@@ -91,7 +91,16 @@ def observed_and_expected(parts: Iterable[Cohort], design: Design, weights: Floa
 
     The parts of the cohort are gone through twice: once for the rates, and once for the people.
     """
-    # History has rates of its own, because it is seldom recorded as fully as follow-up is.
+    rates = _pooled_rates(parts, design)
+    observed, expected, history, entry, sex, weight = map(
+        np.concatenate, zip(*[_Study(part, design).columns(weights, rates) for part in parts], strict=True)
+    )
+    expected += _trend(history, entry, sex, weight)
+    return observed, expected
+
+
+def _pooled_rates(parts: Iterable[Cohort], design: Design) -> Floats:
+    """(period, sex × disease, year). History has its own, because it is seldom recorded as fully as follow-up is."""
     totals = np.zeros((2, 2, len(SEX_LEVELS) * len(design.diseases), 0))
     for part in parts:
         study = _Study(part, design)
@@ -99,15 +108,7 @@ def observed_and_expected(parts: Iterable[Cohort], design: Design, weights: Floa
         totals = np.pad(totals, [(0, 0)] * 3 + [(0, n_years - totals.shape[-1])])
         totals += [study.cases_and_exposure(n_years, *period) for period in study.periods]
     cases, exposure = totals.swapaxes(0, 1)
-    rates = cases / np.where(exposure > _NO_TIME * exposure.max(), exposure, np.inf)
-
-    pieces = []
-    for part in parts:
-        study = _Study(part, design)
-        new, old = (study.compare(weights, each, *period) for each, period in zip(rates, study.periods, strict=True))
-        pieces.append((new[0] + old[0], new[1] + old[1], old[0] - old[1], study.entry, study.sex, study.weight))
-    observed, expected, history, entry, sex, weight = map(np.concatenate, zip(*pieces, strict=True))
-    return observed, expected + _trend(history, entry, sex, weight)
+    return np.asarray(cases / np.where(exposure > _NO_TIME * exposure.max(), exposure, np.inf))
 
 
 class _Study:
@@ -135,6 +136,15 @@ class _Study:
         year = (np.ceil(since[is_case]).astype(int) - 1).clip(0)
         cases = np.bincount(cell[is_case] * n_years + year, weight[person[is_case]], math.prod(shape)).reshape(shape)
         return np.asarray(np.array([cases, exposure]) * self.counted[:, None])
+
+    def columns(self, weights: Floats, rates: Floats) -> tuple[Floats, Floats, Floats, Floats, Ints, Floats]:
+        """By person: what was observed, what was expected, history's part of the score, entry, sex and weight."""
+        observed, expected = self.compare(weights, rates[0], *self.periods[0])
+        earlier, usual = self.compare(weights, rates[1], *self.periods[1])
+        observed += earlier
+        expected += usual
+        earlier -= usual
+        return observed, expected, earlier, self.entry, self.sex, self.weight
 
     def compare(
         self, weights: Floats, rates: Floats, start: Floats, stop: Floats, is_case: Flags
