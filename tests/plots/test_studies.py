@@ -7,7 +7,8 @@ from dxtopics.plots.studies import _histogram
 
 
 def test_the_picture_of_subtypes_agrees_with_their_table(fitted):
-    table, ax = fitted.subtypes("D0001"), dx.plots.subtypes(fitted, "D0001")
+    table, ax = fitted.subtypes("D000*"), dx.plots.subtypes(fitted, "D000*")
+    assert len(table) > 1
     counts = [label.get_text().splitlines()[-1].split()[0] for label in ax.get_yticklabels()]
     assert counts == [f"{cases:,}" for cases in table["cases"]]
     np.testing.assert_allclose([marks.get_segments()[0][0, 0] for marks in ax.collections], table["age_median"])
