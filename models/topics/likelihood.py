@@ -3,10 +3,10 @@
 import math
 import warnings
 from collections.abc import Iterable
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import pairwise
 from operator import iadd
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,9 +23,11 @@ from dxtopics.models.topics.people.parts import LocalParts, Parts
 from dxtopics.models.topics.people.shard import Shard, divide
 
 _PEOPLE_PER_PAIR_OF_SHARDS = 50_000
-_BINS_PER_PAIR_OF_PARTS = 150_000
-# A small cohort's pass is divided into up to this many parts: by age if it has this many diseases × ages.
-_RANGES, _CELLS_FOR_RANGES = 8, 8_000
+# A small cohort's pass is divided into up to this many parts: by age if it has many diseases × ages, and few groups.
+_PARTS, _CELLS_FOR_RANGES, _MANY_GROUPS = 8, 8_000, 100
+# A part costs about one person-bin for each disease × age, and this many more. It must hold this many times that.
+_BINS_A_CALL, _WORTH = 2_000, 5
+_NO_PACES = np.empty((0, 1))
 _AGE_AXES: dict[type, dict[str, int]] = {
     Tables: {name: dims.index("age") for name, dims in TABLE_DIMS.items() if "age" in dims},
     Counts: {"cases": 1, "expected": 1, "prior": 0, "posterior": 0, "baseline_information": 0},
@@ -40,15 +42,15 @@ class Sums(NamedTuple):
     counts: Counts | None
 
 
-def run_pass(shard: Shard, design: Design, tables: Tables, detail: int = GRADIENT) -> Pass:
-    return run_kernel(lanes_for(design.n_topics), tables, design.topic_basis, shard, detail)
+def run_pass(shard: Shard, design: Design, tables: Tables, detail: int = GRADIENT, paces: Floats = _NO_PACES) -> Pass:
+    return run_kernel(lanes_for(design.n_topics), tables, design.topic_basis, shard, detail, paces)
 
 
 def shard_sums(shard: Shard, design: Design, tables: Tables, with_counts: bool, ages: slice = slice(None)) -> Sums:
     """With `ages`, the shard holds those bins alone, and so do the sums."""
     by_age = {name: _at(getattr(tables, name), axis, ages) for name, axis in _AGE_AXES[Tables].items()}
     lanes, detail = lanes_for(design.n_topics), COUNTS if with_counts else GRADIENT
-    result = run_kernel(lanes, tables._replace(**by_age), design.topic_basis[ages], shard, detail)
+    result = run_kernel(lanes, tables._replace(**by_age), design.topic_basis[ages], shard, detail, _NO_PACES)
     return Sums(
         float((shard.weight * result.log_likelihood).sum()), result.gradient, result.counts if with_counts else None
     )
@@ -79,7 +81,7 @@ class _ShardsByAge(LocalParts):
         # A bin costs about as much for its person as for three of their earlier diagnoses.
         until = whole.exit[whole.owner]
         cost = (1 + 3 * present(whole.entry, whole.exit) + present(np.minimum(whole.active, until), until)).cumsum()
-        cuts = np.unique([0, *np.searchsorted(cost, cost[-1] * np.arange(1, _RANGES) / _RANGES), self.n_ages]).tolist()
+        cuts = np.unique([0, *np.searchsorted(cost, cost[-1] * np.arange(1, _PARTS) / _PARTS), self.n_ages]).tolist()
         return LocalParts([slice(*pair) for pair in pairwise(cuts)]).map(
             lambda ages: (whole.within(ages.start, ages.stop), ages)
         )
@@ -99,11 +101,21 @@ def _over_ages[T: (Tables, Counts)](parts: list[T]) -> T:
     return kind(**joined)
 
 
+class StandIn(Protocol):
+    """A part that is no shard, and works out its own sums."""
+
+    def sums(self, design: Design, tables: Tables, with_counts: bool) -> Sums: ...
+
+
+def _part_sums(part: Shard | StandIn, design: Design, tables: Tables, with_counts: bool) -> Sums:
+    return (partial(shard_sums, part) if isinstance(part, Shard) else part.sums)(design, tables, with_counts)
+
+
 def sums(shards: Parts, design: Design, tables: Tables, with_counts: bool = False) -> Sums:
     """One pass over everyone."""
     if isinstance(shards, _ShardsByAge):
         return shards.sums(design, tables, with_counts)
-    return shards.sum(shard_sums, design, tables, with_counts)  # type: ignore[no-any-return]
+    return shards.sum(_part_sums, design, tables, with_counts)  # type: ignore[no-any-return]
 
 
 def local_shards(cohort: Cohort, design: Design) -> LocalParts:
@@ -113,11 +125,10 @@ def local_shards(cohort: Cohort, design: Design) -> LocalParts:
     warn_outside_grid(design, *outside_grid(cohort, design))
     whole, n_ages = encode(cohort, design), design.grid.count
     count, cells = 2 * math.ceil(len(cohort) / _PEOPLE_PER_PAIR_OF_SHARDS), len(design.diseases) * n_ages
-    # Each part should be worth the cost of handing it to a thread.
-    worthwhile = min(2 * (int((whole.exit - whole.entry).sum()) // _BINS_PER_PAIR_OF_PARTS), _RANGES)
-    if count < _RANGES and cells >= _CELLS_FOR_RANGES and n_ages >= 2 * _RANGES:
+    if count < _PARTS and cells >= _CELLS_FOR_RANGES and n_ages >= 2 * _PARTS and len(whole.contrasts) < _MANY_GROUPS:
         return _ShardsByAge(whole, count, n_ages)
-    return LocalParts(divide(whole, max(count, worthwhile)))
+    worthwhile = int((whole.exit - whole.entry).sum()) // (_WORTH * (cells + _BINS_A_CALL))
+    return LocalParts(divide(whole, max(count, min(worthwhile // 2 * 2, _PARTS))))
 
 
 def outside_grid(cohort: Cohort, design: Design) -> tuple[int, float]:

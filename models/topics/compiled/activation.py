@@ -4,7 +4,7 @@ import numpy as np
 
 from dxtopics.arrays import Floats
 from dxtopics.compiling import cached
-from dxtopics.models.topics.compiled.lanes import Lanes, copy_topics, full, padded, total, zeros
+from dxtopics.models.topics.compiled.lanes import Lanes, copy_topics, folded, full, padded, total, zeros
 from dxtopics.models.topics.compiled.sums import GRADIENT, empty_pass, unpadded_pass
 from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.compiled.theta import (
@@ -35,7 +35,7 @@ def theta_table(lanes: Lanes, tables: Tables, people: Shard) -> Floats:
 @cached
 def theta_gradient(lanes: Lanes, tables: Tables, people: Shard, of_theta: Floats) -> Tables:
     """A gradient with respect to `theta_table`, as one with respect to the tables."""
-    weights, found = topic_weights(lanes, tables), empty_pass(lanes, tables, 0, GRADIENT)
+    weights, found = topic_weights(lanes, tables), empty_pass(lanes, tables, 0, 0, GRADIENT)
     gradient, given = found.gradient, padded(lanes, of_theta)
     for i in range(len(people.row)):
         personal, d_personal = covariate_factor(lanes, weights, people.covariates, i), full(lanes, 0.0)
@@ -52,7 +52,7 @@ def theta_gradient(lanes: Lanes, tables: Tables, people: Shard, of_theta: Floats
                 if people.active[r] <= t:
                     from_record = pull * evidence_weight(weights, weights.evidence[people.code[r]], people.onset[r], t)
                     gradient.evidence[people.code[r]] += from_record
-                    gradient.decay[lag(t, people.onset[r])] += from_record
+                    gradient.decay[lag(t, people.onset[r])] += folded(from_record)
         for column in range(people.covariates.shape[1]):
             gradient.covariate[column] += people.covariates[i, column] * d_personal
     result: Tables = unpadded_pass(found, of_theta.shape[2]).gradient

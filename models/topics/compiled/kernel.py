@@ -4,7 +4,7 @@ In each bin, Bayes' rule gives E[u = k] ∝ Θ[k] · P(the bin's diagnoses | u =
 diagnosis at all, which a whole group shares, corrected for the person's few diseases. With odds = β / (1 − β), a
 disease that is no longer at risk multiplies it by 1 + odds, and a new one by odds. So a bin costs K × (1 + history).
 
-Each step below is a short loop whose turns do not depend on each other, so that the processor can overlap them.
+Each step below is a short loop whose turns hardly depend on each other, so that the processor can overlap them.
 """
 
 import math
@@ -22,6 +22,7 @@ from dxtopics.models.topics.compiled.lanes import (
     at_least,
     exp,
     expm1,
+    folded,
     full,
     inlined,
     largest,
@@ -29,6 +30,7 @@ from dxtopics.models.topics.compiled.lanes import (
     log,
     log1p,
     padded,
+    rolled,
     total,
     zeros,
 )
@@ -48,6 +50,7 @@ from dxtopics.models.topics.compiled.tiles import (
     close_group,
     close_tile,
     empty_tile,
+    odds,
     open_group,
     open_tile,
 )
@@ -65,12 +68,12 @@ class _Bins(NamedTuple):
     likelihood: Rows  # of the bin's diagnoses under each topic
     posterior: Rows  # E[u] × weighted time
     pull: Rows  # the gradient for each topic's weight
-    chance: Floats  # of the bin's diagnoses
 
 
 class _Stay(NamedTuple):
     """One person's follow-up. They are seen in the bins from `first` to `last` of a tile that begins at `start`."""
 
+    person: int
     start: int
     first: int
     last: int
@@ -89,78 +92,84 @@ class _Records(NamedTuple):
     end: np.uint64
 
 
+class _Work(NamedTuple):
+    """What stays the same throughout a pass."""
+
+    weights: Weights
+    is_topic: Rows  # (1,) zero in the spare lanes
+    paces: Rows  # (person,) or empty
+    bins: _Bins
+    chance: Floats  # (person,) the factor of their likelihood whose logarithm is still to be taken
+    detail: int
+
+
 @cached
-def run_kernel(lanes: Lanes, tables: Tables, basis: Floats, people: Shard, detail: int) -> Pass:
-    """One serial pass over a shard. `basis` is the design's topic basis."""
+def run_kernel(lanes: Lanes, tables: Tables, basis: Floats, people: Shard, detail: int, paces: Floats) -> Pass:
+    """One serial pass over a shard. `basis` is the design's topic basis.
+
+    `paces` (person, topic) multiply each person's log chance of no diagnosis. The model itself has none, and no rows.
+    """
     (n_diseases, n_ages), n_topics = tables.common.shape, tables.level.shape[1]
-    found = empty_pass(lanes, tables, len(people.row), detail)
+    found = empty_pass(lanes, tables, len(people.row), len(paces), detail)
     tile = empty_tile(lanes, n_diseases, n_ages, len(tables.stratum))
-    size = len(tile.quiet.array)
-    bins = _Bins(
-        zeros(lanes, (size,)), zeros(lanes, (size,)), zeros(lanes, (size,)), zeros(lanes, (size,)), np.empty(size)
-    )
-    curves, weights = hazard_curves(lanes, tables, basis), topic_weights(lanes, tables)
-    is_topic = padded(lanes, np.ones((1, n_topics)))[0]
+    size, curves = len(tile.quiet.array), hazard_curves(lanes, tables, basis)
+    is_topic, by_age = padded(lanes, np.ones((1, n_topics))), (size,)
+    bins = _Bins(zeros(lanes, by_age), zeros(lanes, by_age), zeros(lanes, by_age), zeros(lanes, by_age))
+    work = _Work(topic_weights(lanes, tables), is_topic, padded(lanes, paces), bins, np.ones(len(people.row)), detail)
     for start in range(0, n_ages, size):
         stop = min(start + size, n_ages)
-        open_tile(tile, start, stop, curves, is_topic)
+        open_tile(tile, start, stop, curves, is_topic[0])
         for group in range(len(people.contrasts)):
-            if not _is_present(people, group, start, stop):
-                continue
-            open_group(lanes, tile, stop - start, curves, people, group, found)
-            _visit(lanes, tile, bins, start, stop, weights, is_topic, people, group, found, detail)
-            close_group(lanes, tile, stop - start)
+            first, last = _ages_followed(people, group, start, stop)
+            if first < last:
+                open_group(lanes, tile, first - start, last - start, curves, people, group, found)
+                _visit(lanes, tile, start, first, last, work, people, group, found)
+                close_group(lanes, tile, first - start, last - start)
         close_tile(lanes, tile, start, stop, curves, found, detail)
+    for i in range(len(people.row)):
+        found.log_likelihood[i] += math.log(work.chance[i])
     result: Pass = unpadded_pass(found, n_topics)
     return result
 
 
 @inlined
-def _is_present(people: Shard, group: int, start: int, stop: int) -> bool:
-    """Whether anyone in a group is followed at these ages."""
+def _ages_followed(people: Shard, group: int, start: int, stop: int) -> tuple[int, int]:
+    """The narrowest range of the bins from `start` to `stop` that holds all of a group's follow-up in them."""
+    first, last = stop, start
     for i in range(people.group_start[group], people.group_start[group + 1]):
         if people.entry[i] < stop and people.exit[i] > start:
-            return True
-    return False
+            first, last = min(first, int(people.entry[i])), max(last, math.ceil(people.exit[i]))
+            if first <= start and last >= stop:
+                break
+    return max(first, start), min(last, stop)
 
 
 @lean
 def _visit(
-    lanes: Lanes,
-    tile: Tile,
-    bins: _Bins,
-    start: int,
-    stop: int,
-    weights: Weights,
-    is_topic: Vector,
-    people: Shard,
-    group: int,
-    found: Pass,
-    detail: int,
+    lanes: Lanes, tile: Tile, start: int, since: int, until: int, work: _Work, people: Shard, group: int, found: Pass
 ) -> None:
-    """The E-step for one group over one tile."""
-    out_of_range, death = False, people.eligible.shape[1] - 1
-    for s in range(stop - start):
-        out_of_range |= not largest(0.0 - tile.log_quiet[s]) < -_LOWEST_LOG_QUIET
+    """The E-step for one group, in the bins from `since` to `until` of a tile that begins at `start`."""
+    in_range, death = True, people.eligible.shape[1] - 1
+    for s in range(since - start, until - start):
+        in_range &= largest(0.0 - tile.log_quiet[s]) < -_LOWEST_LOG_QUIET
 
     for i in range(np.uint64(people.group_start[group]), np.uint64(people.group_start[group + 1])):
         entry, exit_ = people.entry[i], people.exit[i]
-        first, last = max(int(entry), start), min(math.ceil(exit_), stop)
+        first, last = max(int(entry), since), min(math.ceil(exit_), until)
         if first >= last or exit_ <= entry:
             continue
-        stay = _Stay(start, first, last, entry, exit_, people.mortal[i], people.weight[i], death)
-        personal = covariate_factor(lanes, weights, people.covariates, i)
-        records, improbable = _weigh_whole_bins(tile, bins, stay, weights, personal, is_topic, people, i)
-        careful, logarithm = out_of_range or improbable, 0.0
-        if careful or first < max(entry, stay.mortal) or last > exit_:
-            logarithm = _weigh_by_logarithms(lanes, tile, bins, stay, is_topic, people, records, careful)
-        d_personal = _apply_bayes(lanes, tile, bins, stay, weights, personal, found.gradient.baseline)
-        found.log_likelihood[i] += _log_chance(bins, stay, logarithm)
+        stay = _Stay(i, start, first, last, entry, exit_, people.mortal[i], people.weight[i], death)
+        personal = covariate_factor(lanes, work.weights, people.covariates, i)
+        records = _weigh_whole_bins(tile, stay, work, personal, people)
+        d_personal = _apply_bayes(lanes, tile, stay, work, personal, people, records, found, in_range)
         for column in range(people.covariates.shape[1]):
+            rolled()
             found.gradient.covariate[column] += people.covariates[i, column] * d_personal
-        _credit_records(lanes, tile, bins, stay, weights, people, records, found, detail)
-        if detail >= COUNTS:
-            _count_activation(bins, stay, weights, personal, found, i, detail)
+        _credit_records(lanes, tile, stay, work, people, records.end, found)
+        if len(work.paces.array):
+            _credit_pace(tile, stay, work, found)
+        if work.detail >= COUNTS:
+            _count_activation(stay, work, personal, found)
 
 
 @inlined
@@ -171,17 +180,17 @@ def _shares(stay: _Stay, age: int) -> tuple[float, float]:
 
 
 @inlined
-def _weigh_whole_bins(
-    tile: Tile, bins: _Bins, stay: _Stay, weights: Weights, personal: Vector, is_topic: Vector, people: Shard, i: int
-) -> tuple[_Records, bool]:
-    """Fill in the topics' weights, and each bin's likelihood as if the bin were whole.
-
-    Returns the records that matter, and whether some bin is too improbable for products.
-    """
-    start, first, last, one = stay.start, stay.first, stay.last, np.uint64(1)
-    prior, likelihood, odds, improbable = bins.prior, bins.likelihood, tile.odds, False
+def _weigh_whole_bins(tile: Tile, stay: _Stay, work: _Work, personal: Vector, people: Shard) -> _Records:
+    """Fill in the topics' weights, and each bin's likelihood as if the bin were whole."""
+    i, start, first, last, one = np.uint64(stay.person), stay.start, stay.first, stay.last, np.uint64(1)
+    prior, likelihood, weights = work.bins.prior, work.bins.likelihood, work.weights
     for t in range(first, last):
-        prior[t - start], likelihood[t - start] = baseline_weight(weights, personal, t), tile.quiet[t - start]
+        rolled()
+        prior[t - start] = baseline_weight(weights, personal, t)
+        if len(work.paces.array):
+            likelihood[t - start] = exp(work.paces[i] * tile.log_quiet[t - start])
+        else:
+            likelihood[t - start] = tile.quiet[t - start]
     begin = end = events = np.uint64(people.record_start[i])
     records_end = np.uint64(people.record_start[i + one])
     while end < records_end and people.active[end] <= last:
@@ -190,134 +199,146 @@ def _weigh_whole_bins(
         if known <= first:
             events += one
         elif d <= stay.death:
-            likelihood[known - 1 - start] *= odds[d, known - 1 - start]
-            improbable |= not largest(likelihood[known - 1 - start] * is_topic) > _LOWEST_PROBABILITY
+            likelihood[known - 1 - start] *= odds(tile, d, known - 1 - start)
         for t in range(max(first, known), last):
+            rolled()
             prior[t - start] += evidence_weight(weights, evidence, onset, t)
-            likelihood[t - start] += likelihood[t - start] * odds[d, t - start]
+            likelihood[t - start] += likelihood[t - start] * odds(tile, d, t - start)
         end += one
     for t in range(first, min(int(stay.mortal), last)):
-        likelihood[t - start] += likelihood[t - start] * odds[stay.death, t - start]
-    return _Records(begin, events, end), improbable
-
-
-@inlined
-def _weigh_by_logarithms(
-    lanes: Lanes, tile: Tile, bins: _Bins, stay: _Stay, is_topic: Vector, people: Shard, records: _Records, every: bool
-) -> float:
-    """Redo the likelihood of each partial bin, or of `every` bin, and return the log of the factor taken out of it."""
-    logarithm, odds, disease, active = 0.0, tile.odds, people.disease, people.active
-    for t in range(stay.first, stay.last):
-        observed, at_risk_of_death = _shares(stay, t)
-        if observed == 1 and not 0 < at_risk_of_death < 1 and not every:
-            continue
-        s = t - stay.start
-        terms, spared = tile.log_quiet[s], full(lanes, 1.0)
-        for r in range(records.begin, records.end):
-            if active[r] <= t:
-                spared += spared * odds[disease[r], s]
-                if every and largest(spared) > LARGEST_PRODUCT:
-                    terms, spared = terms + log(spared), full(lanes, 1.0)
-        terms = (terms + log(spared)) * observed
-        if at_risk_of_death < observed:
-            terms += (observed - at_risk_of_death) * log1p(odds[stay.death, s])
-        for r in range(records.events, records.end):
-            if active[r] == t + 1 and disease[r] <= stay.death:
-                at_risk = at_risk_of_death if disease[r] == stay.death else observed
-                terms += log(expm1(at_risk * log1p(at_least(odds[disease[r], s], _LOWEST_ODDS))))
-        # The spare lanes must not count as the highest.
-        highest = largest(terms + (is_topic - 1.0) * 1e300)
-        bins.likelihood[s], logarithm = exp((terms - highest) * is_topic), logarithm + highest
-    return logarithm
+        rolled()
+        likelihood[t - start] += likelihood[t - start] * odds(tile, stay.death, t - start)
+    return _Records(begin, events, end)
 
 
 @inlined
 def _apply_bayes(
-    lanes: Lanes, tile: Tile, bins: _Bins, stay: _Stay, weights: Weights, personal: Vector, d_baseline: Rows
+    lanes: Lanes,
+    tile: Tile,
+    stay: _Stay,
+    work: _Work,
+    personal: Vector,
+    people: Shard,
+    records: _Records,
+    found: Pass,
+    in_range: bool,
 ) -> Vector:
     """Fill in E[u] and the pull on the topics' weights, and return the gradient for the person's log baseline."""
-    d_personal = full(lanes, 0.0)
+    bins, product, d_personal = work.bins, work.chance[stay.person], full(lanes, 0.0)
+    whole_from, whole_to = math.ceil(stay.entry), int(stay.exit) if in_range else 0
+    half_mortal = int(stay.mortal) if int(stay.mortal) < stay.mortal else -1
     for t in range(stay.first, stay.last):
         s = t - stay.start
-        joint = bins.prior[s] * bins.likelihood[s]
-        joint_total, per_prior = total(joint), 1 / total(bins.prior[s])
-        per_joint, bins.chance[np.uint64(s)] = stay.weight / joint_total, joint_total * per_prior
-        joint *= per_joint * _shares(stay, t)[0]
-        pulled = bins.likelihood[s] * per_joint - stay.weight * per_prior
-        from_baseline = pulled * baseline_weight(weights, personal, t)
-        bins.posterior[s], bins.pull[s] = joint, pulled
-        tile.exposure[s] += joint
-        d_baseline[t] += from_baseline
+        prior, likelihood, observed = bins.prior[s], bins.likelihood[s], 1.0
+        prior_total, joint_total = total(prior), total(prior * likelihood)
+        if not (whole_from <= t < whole_to and t != half_mortal and joint_total > prior_total * _LOWEST_PROBABILITY):
+            likelihood, taken_out = _by_logarithms(lanes, tile, stay, t, work, people, records)
+            joint_total, observed = total(prior * likelihood), _shares(stay, t)[0]
+            found.log_likelihood[stay.person] += taken_out
+        per_prior, per_joint = 1 / prior_total, stay.weight / joint_total
+        # One logarithm serves many bins.
+        product *= joint_total * per_prior
+        if product < _LOWEST_PROBABILITY:
+            found.log_likelihood[stay.person] += math.log(product)
+            product = 1.0
+        posterior, pull = prior * likelihood * (per_joint * observed), likelihood * per_joint - stay.weight * per_prior
+        from_baseline = pull * baseline_weight(work.weights, personal, t)
+        bins.posterior[s], bins.pull[s] = posterior, pull
+        tile.exposure[s] += posterior
+        found.gradient.baseline[t] += from_baseline
         d_personal += from_baseline
+    work.chance[stay.person] = product
     return d_personal
 
 
 @inlined
-def _log_chance(bins: _Bins, stay: _Stay, logarithm: float) -> float:
-    """The log-likelihood of a stay, with one logarithm for many bins."""
-    product = 1.0
+def _credit_pace(tile: Tile, stay: _Stay, work: _Work, found: Pass) -> None:
+    """Add the gradient for a person's pace, and let their time at risk count by it."""
     for s in range(stay.first - stay.start, stay.last - stay.start):
-        product *= bins.chance[np.uint64(s)]
-        if product < _LOWEST_PROBABILITY:
-            product, logarithm = 1.0, logarithm + math.log(product)
-    return logarithm + math.log(product)
+        rolled()
+        found.pace_gradient[stay.person] += work.bins.posterior[s] * tile.log_quiet[s]
+        tile.exposure[s] += work.bins.posterior[s] * (work.paces[stay.person] - 1.0)
+
+
+@inlined
+def _by_logarithms(
+    lanes: Lanes, tile: Tile, stay: _Stay, age: int, work: _Work, people: Shard, records: _Records
+) -> tuple[Vector, float]:
+    """The likelihood of a bin that is partial or very improbable, and the log of the factor taken out of it."""
+    (observed, at_risk_of_death), s, disease = _shares(stay, age), age - stay.start, people.disease
+    terms, spared, is_topic = tile.log_quiet[s], full(lanes, 1.0), work.is_topic[0]
+    if len(work.paces.array):
+        terms *= work.paces[stay.person]
+    for r in range(records.begin, records.end):
+        if people.active[r] <= age:
+            spared += spared * odds(tile, disease[r], s)
+            if total(spared) > LARGEST_PRODUCT:
+                terms, spared = terms + log(spared), full(lanes, 1.0)
+    terms = (terms + log(spared)) * observed
+    if at_risk_of_death < observed:
+        terms += (observed - at_risk_of_death) * log1p(odds(tile, stay.death, s))
+    for r in range(records.events, records.end):
+        if people.active[r] == age + 1 and disease[r] <= stay.death:
+            at_risk = at_risk_of_death if disease[r] == stay.death else observed
+            terms += log(expm1(at_risk * log1p(at_least(odds(tile, disease[r], s), _LOWEST_ODDS))))
+    # The spare lanes must not count as the highest.
+    highest = largest(terms + (is_topic - 1.0) * 1e300)
+    return exp((terms - highest) * is_topic), highest
 
 
 @inlined
 def _credit_records(
-    lanes: Lanes,
-    tile: Tile,
-    bins: _Bins,
-    stay: _Stay,
-    weights: Weights,
-    people: Shard,
-    records: _Records,
-    found: Pass,
-    detail: int,
+    lanes: Lanes, tile: Tile, stay: _Stay, work: _Work, people: Shard, end: np.uint64, found: Pass
 ) -> None:
     """Share each new diagnosis among the topics, take later time out of its risk set, and credit its evidence."""
-    start, first, last, posterior = stay.start, stay.first, stay.last, bins.posterior
+    start, first, last, posterior, weights = stay.start, stay.first, stay.last, work.bins.posterior, work.weights
     for t in range(first, min(math.ceil(stay.mortal), last)):
+        rolled()
         observed, at_risk_of_death = _shares(stay, t)
         tile.removed[stay.death, t - start] += (1 - at_risk_of_death / observed) * posterior[t - start]
-    for r in range(records.begin, records.end):
+        tile.has_removed[stay.death] = True
+    for r in range(np.uint64(people.record_start[stay.person]), end):
         d, code, onset, known = people.disease[r], people.code[r], people.onset[r], people.active[r]
         if known > first and d <= stay.death:
             s = known - 1 - start
             observed, at_risk_of_death = _shares(stay, known - 1)
             case, at_risk = posterior[s] * (1 / observed), at_risk_of_death if d == stay.death else observed
-            if detail >= COUNTS:
+            if work.detail >= COUNTS:
                 found.counts.certainty[d] += case * case * (1 / stay.weight)
             if at_risk < 1:
-                its = at_least(tile.odds[d, s], _LOWEST_ODDS)
+                its = at_least(odds(tile, d, s), _LOWEST_ODDS)
                 case *= at_risk * its / ((1.0 + its) * (0.0 - expm1(-at_risk * log1p(its))))
             tile.cases[d, s] += case
             tile.totals[0, d] += total(case)
         evidence, pulled = weights.evidence[code], full(lanes, 0.0)
         for t in range(max(first, known), last):
-            from_record = bins.pull[t - start] * evidence_weight(weights, evidence, onset, t)
+            rolled()
+            from_record = work.bins.pull[t - start] * evidence_weight(weights, evidence, onset, t)
             pulled += from_record
-            found.gradient.decay[lag(t, onset)] += from_record
+            found.gradient.decay[lag(t, onset)] += folded(from_record)
             tile.removed[d, t - start] += posterior[t - start]
         found.gradient.evidence[code] += pulled
-        if detail >= COUNTS:
+        tile.has_removed[d] = True
+        if work.detail >= COUNTS:
             found.counts.evidence_information[code] += pulled * pulled * (1 / stay.weight)
 
 
 @inlined
-def _count_activation(
-    bins: _Bins, stay: _Stay, weights: Weights, personal: Vector, found: Pass, i: int, detail: int
-) -> None:
+def _count_activation(stay: _Stay, work: _Work, personal: Vector, found: Pass) -> None:
     """Add up Θ, E[u] and the squared scores of the topics' weights."""
-    counts, weight = found.counts, stay.weight
+    counts, bins, per_weight = found.counts, work.bins, 1 / stay.weight
+    carryover = counts.carryover_information[0]
     for t in range(stay.first, stay.last):
-        s, observed = t - stay.start, _shares(stay, t)[0]
+        rolled()
+        s, observed = np.uint64(t - stay.start), _shares(stay, t)[0]
         theta = bins.prior[s] * (1 / total(bins.prior[s]))
-        from_baseline = bins.pull[s] * baseline_weight(weights, personal, t)
+        from_baseline = bins.pull[s] * baseline_weight(work.weights, personal, t)
         from_history = bins.pull[s] * bins.prior[s] - from_baseline
-        counts.prior[t] += theta * (weight * observed)
+        carryover += from_history * from_history * per_weight
+        counts.prior[t] += theta * (stay.weight * observed)
         counts.posterior[t] += bins.posterior[s]
-        counts.baseline_information[t] += from_baseline * from_baseline * (1 / weight)
-        counts.carryover_information[0] += from_history * from_history * (1 / weight)
-        if detail >= ACTIVATIONS:
-            found.prior[i, t], found.posterior[i, t] = theta, bins.posterior[s] * (1 / (weight * observed))
+        counts.baseline_information[t] += from_baseline * from_baseline * per_weight
+        if work.detail >= ACTIVATIONS:
+            found.prior[stay.person, t] = theta
+            found.posterior[stay.person, t] = bins.posterior[s] * (per_weight / observed)
+    counts.carryover_information[0] = carryover

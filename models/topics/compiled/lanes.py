@@ -41,6 +41,8 @@ compiled: Any = njit(**_OPTIONS)
 _LEAN: dict[str, Any] = _OPTIONS | {"_nrt": False}
 lean: Any = njit(**_LEAN)
 inlined: Any = njit(forceinline=True, **_LEAN)
+# The lanes of the widest register.
+REGISTER = 8
 
 
 def lanes_for(n_topics: int) -> Lanes:
@@ -67,7 +69,7 @@ class RowsType(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: VectorType) -> None:
         # LLVM takes a vector apart lane by lane unless its width is a power of two, so wider ones are several of 8.
-        size = min(kind.width, 8)
+        size = min(kind.width, REGISTER)
         super().__init__(manager, kind, ir.ArrayType(ir.VectorType(ir.DoubleType(), size), kind.width // size))
 
 
@@ -218,6 +220,32 @@ def _reduction(emit: Emit) -> Any:
 
 total = _reduction(_arithmetic("fadd"))
 largest = _reduction(_pick(">"))
+
+
+@intrinsic
+def folded(_: object, vector: VectorType) -> tuple[Signature, Callable[..., ir.Value]]:
+    """A vector of one register, `lanes[:REGISTER]`, with the same total. It is cheaper to store, and to make."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
+        registers = cgutils.unpack_tuple(builder, arguments[0])
+        return cgutils.pack_array(builder, [reduce(partial(_arithmetic("fadd"), builder), registers)])
+
+    return VectorType(min(vector.width, REGISTER))(vector), generate
+
+
+@intrinsic
+def rolled(_: object) -> tuple[Signature, Callable[..., ir.Value]]:
+    """Keep LLVM from unrolling the loop that calls this. A short loop would only gain branches to mispredict."""
+
+    def generate(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
+    ) -> ir.Value:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.none(), generate
 
 
 def _on_bits(emit: Callable[[Any, Any, Callable[[int], Any]], Any]) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dxtopics.arrays import Floats
-from dxtopics.models.topics.compiled.lanes import Lanes, Rows, compiled, copy_topics, total, zeros
+from dxtopics.models.topics.compiled.lanes import REGISTER, Lanes, Rows, compiled, copy_topics, total, zeros
 from dxtopics.models.topics.compiled.tables import Tables
 
 # What a pass returns besides the log-likelihood and its gradient. Each level includes those before it.
@@ -34,11 +34,12 @@ class Pass(NamedTuple):
     counts: Counts
     prior: Floats  # (person, age, topic) Θ; NaN outside follow-up
     posterior: Floats  # (person, age, topic) E[u]
+    pace_gradient: Floats  # (person, topic)
 
 
 @compiled
-def empty_pass(lanes: Lanes, tables: Tables, n_people: int, detail: int) -> Pass:
-    """Padded sums of nothing. The gradient of `decay` has a lane a topic, and `evidence` a row for the spare code."""
+def empty_pass(lanes: Lanes, tables: Tables, n_people: int, n_paces: int, detail: int) -> Pass:
+    """Padded sums of nothing. The gradient of `decay` is `folded`, and `evidence` has a row for the spare code."""
     (n_diseases, n_ages), n_codes = tables.common.shape, len(tables.evidence)
     counted, shown = n_diseases * (detail >= COUNTS), n_people * (detail >= ACTIVATIONS)
     gradient = Tables(
@@ -49,7 +50,7 @@ def empty_pass(lanes: Lanes, tables: Tables, n_people: int, detail: int) -> Pass
         baseline=zeros(lanes, (n_ages,)),
         covariate=zeros(lanes, (len(tables.covariate),)),
         evidence=zeros(lanes, (n_codes + 1,)),
-        decay=zeros(lanes, (len(tables.decay),)),
+        decay=zeros(lanes[:REGISTER], (len(tables.decay),)),
     )
     counts = Counts(
         cases=zeros(lanes, (counted, n_ages)),
@@ -65,7 +66,7 @@ def empty_pass(lanes: Lanes, tables: Tables, n_people: int, detail: int) -> Pass
     prior, posterior = zeros(lanes, (shown, n_ages)), zeros(lanes, (shown, n_ages))
     prior.array.fill(np.nan)
     posterior.array.fill(np.nan)
-    return Pass(np.zeros(n_people), gradient, counts, prior, posterior)
+    return Pass(np.zeros(n_people), gradient, counts, prior, posterior, zeros(lanes, (n_paces,)))
 
 
 @compiled
@@ -97,6 +98,7 @@ def unpadded_pass(found: Pass, n_topics: int) -> Pass:
         ),
         _unpadded(found.prior, n_topics),
         _unpadded(found.posterior, n_topics),
+        _unpadded(found.pace_gradient, n_topics),
     )
 
 

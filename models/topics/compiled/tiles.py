@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Flags, Floats
 from dxtopics.models.topics.compiled.beta import Curves, shared_logit
 from dxtopics.models.topics.compiled.lanes import (
     Lanes,
@@ -15,15 +15,17 @@ from dxtopics.models.topics.compiled.lanes import (
     compiled,
     exp,
     full,
+    inlined,
     lean,
     log,
+    rolled,
     total,
     zeros,
 )
 from dxtopics.models.topics.compiled.sums import COUNTS, Pass
 from dxtopics.models.topics.people.shard import Shard
 
-_TILE_CELLS, _FEWEST_AGES = 64_000, 4
+_TILE_CELLS, _FEWEST_AGES = 128_000, 4
 # A running product is turned into a logarithm when it passes this, well before it could overflow.
 LARGEST_PRODUCT = 1e100
 
@@ -38,11 +40,12 @@ class Tile(NamedTuple):
     # The rest belong to one group of people.
     contrasts: Floats  # (stratum,)
     offsets: Floats  # (disease,) what they add to logit β
-    odds: Rows  # (disease + 1, age)
+    ratios: Floats  # (disease + 1,) what they multiply the odds by; 0 for a disease that the group cannot have
     log_quiet: Rows  # (age,) the log chance of no diagnosis, with every disease at risk
     quiet: Rows  # (age,) that chance
     exposure: Rows  # (age,) expected time at risk
     removed: Rows  # (disease + 1, age) the part of it spent without that disease at risk
+    has_removed: Flags  # (disease + 1,) whether there is any. In a small group there mostly is none.
 
 
 @compiled
@@ -57,12 +60,19 @@ def empty_tile(lanes: Lanes, n_diseases: int, n_ages: int, n_strata: int) -> Til
         totals=np.zeros((2, n_diseases)),
         contrasts=np.zeros(n_strata),
         offsets=np.zeros(n_diseases),
-        odds=zeros(lanes, by_disease),
+        ratios=np.zeros(n_diseases + 1),
         log_quiet=zeros(lanes, by_age),
         quiet=zeros(lanes, by_age),
         exposure=zeros(lanes, by_age),
         removed=zeros(lanes, by_disease),
+        has_removed=np.zeros(n_diseases + 1, np.bool_),
     )
+
+
+@inlined
+def odds(tile: Tile, disease: int, s: int) -> Vector:
+    """β ÷ (1 − β) for the open group, at the tile's age `s`."""
+    return tile.ratios[disease] * tile.shared_odds[disease, s]
 
 
 @lean
@@ -73,7 +83,7 @@ def open_tile(tile: Tile, start: int, stop: int, curves: Curves, is_topic: Vecto
             tile.shared_odds[d, t - start] = exp(shared_logit(curves, d, t)) * is_topic
 
 
-@lean
+@inlined
 def _set_contrast(tile: Tile, curves: Curves, column: int, contrast: float, found: Pass) -> None:
     """Move one stratum contrast, and the offsets with it.
 
@@ -90,38 +100,46 @@ def _set_contrast(tile: Tile, curves: Curves, column: int, contrast: float, foun
 
 
 @lean
-def open_group(lanes: Lanes, tile: Tile, size: int, curves: Curves, people: Shard, group: int, found: Pass) -> None:
-    """Fill in a group's odds, and its chance of no diagnosis."""
-    odds, log_quiet, quiet, eligible = tile.odds, tile.log_quiet, tile.quiet, people.eligible[group]
+def open_group(
+    lanes: Lanes, tile: Tile, first: int, last: int, curves: Curves, people: Shard, group: int, found: Pass
+) -> None:
+    """Fill in a group's ratios, and its chance of no diagnosis at the tile's ages from `first` to `last`."""
+    log_quiet, quiet, eligible = tile.log_quiet, tile.quiet, people.eligible[group]
     for column in range(len(tile.contrasts)):
         _set_contrast(tile, curves, column, people.contrasts[group, column], found)
-    for s in range(size):
-        quiet[s], tile.exposure[s] = full(lanes, 1.0), full(lanes, 0.0)
     for d in range(len(eligible)):
-        ratio = math.exp(tile.offsets[d]) if eligible[d] else 0.0
-        for s in range(size):
-            odds[d, s] = ratio * tile.shared_odds[d, s]
-            quiet[s] += quiet[s] * odds[d, s]
-    for s in range(size):
+        tile.ratios[d] = math.exp(tile.offsets[d]) if eligible[d] else 0.0
+    for s in range(first, last):
+        quiet[s], tile.exposure[s] = full(lanes, 1.0), full(lanes, 0.0)
+    for d in range(np.uint64(len(eligible))):
+        for s in range(first, last):
+            rolled()
+            quiet[s] += quiet[s] * odds(tile, d, s)
+    for s in range(first, last):
         log_quiet[s] = 0.0 - log(quiet[s])
         if not total(quiet[s]) < LARGEST_PRODUCT:
             log_quiet[s] = full(lanes, 0.0)
             for d in range(len(eligible)):
-                log_quiet[s] -= log(1.0 + odds[d, s])
+                log_quiet[s] -= log(1.0 + odds(tile, d, s))
         quiet[s] = exp(log_quiet[s])
 
 
 @lean
-def close_group(lanes: Lanes, tile: Tile, size: int) -> None:
+def close_group(lanes: Lanes, tile: Tile, first: int, last: int) -> None:
     """Add up the cases that the group's time at risk leads one to expect."""
-    odds, removed, zero = tile.odds, tile.removed, full(lanes, 0.0)
-    for d in range(len(tile.offsets)):
-        summed = zero
-        for s in range(size):
-            expected = (tile.exposure[s] - removed[d, s]) * odds[d, s] / (1.0 + odds[d, s])
+    zero = full(lanes, 0.0)
+    for d in range(np.uint64(len(tile.offsets))):
+        summed, has_removed = zero, tile.has_removed[d]
+        for s in range(first, last):
+            rolled()
+            at_risk, its = tile.exposure[s], odds(tile, d, s)
+            if has_removed:
+                at_risk, tile.removed[d, s] = at_risk - tile.removed[d, s], zero
+            expected = at_risk * its / (1.0 + its)
             tile.expected[d, s] += expected
-            removed[d, s], summed = zero, summed + expected
+            summed += expected
         tile.totals[1, d] += total(summed)
+        tile.has_removed[d] = False
 
 
 @lean

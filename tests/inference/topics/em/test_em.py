@@ -173,7 +173,7 @@ def test_a_warm_start_on_some_people_ends_at_the_same_fit(model, fit, monkeypatc
 
     monkeypatch.setattr(ascent.Ascent, "step", counted)
     warm = dx.fit(model.with_design(fit.design), restarts=0)
-    assert min(steps) == pytest.approx(len(model.cohort) / 4, abs=2)
+    assert min(steps) == sum(len(shard.row[::4]) for shard in model.shards.items)
     assert steps[min(steps)] <= 4 * em._WARM_PASSES
     assert warm.idata["em"]["log_posterior"][0] > peak(fit) - 0.05 * model.crude.cases.sum()
     assert abs(peak(warm) - peak(fit)) < 0.001 * model.crude.cases.sum()
