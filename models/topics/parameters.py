@@ -8,7 +8,7 @@ variables alike.
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,10 +25,30 @@ DIMS = {name: term.dims for name, term in TERMS.items()}
 _BASES = {"age_component": "age", "timescale": "lag", "pool": "code"}
 
 
-def _table_axes(name: str, table: str) -> list[str]:
-    """The table's axis that each axis of a term becomes. Codes become diseases by dropping the history-only ones."""
-    axes = (dim if dim in TABLE_DIMS[table] else _BASES.get(dim, dim) for dim in DIMS[name])
-    return [dim if dim in TABLE_DIMS[table] else {"code": "disease"}[dim] for dim in axes]
+class _Route(NamedTuple):
+    """How a term is added to one table."""
+
+    table: str
+    basis_axis: int | None  # the term's axis that its basis takes to the table's
+    code_axis: int | None  # the axis whose codes become diseases, by dropping the history-only ones
+    lacking: tuple[int, ...]  # the table's axes that the term lacks
+    spread: tuple[slice | None, ...]  # the index that gives it those axes
+
+
+def _route(dims: tuple[str, ...], table: str) -> _Route:
+    its = TABLE_DIMS[table]
+    expanded = [dim if dim in its else _BASES.get(dim, dim) for dim in dims]
+    axes = [dim if dim in its else {"code": "disease"}[dim] for dim in expanded]
+    return _Route(
+        table,
+        next((at for at, dim in enumerate(dims) if dim != expanded[at]), None),
+        next((at for at, dim in enumerate(expanded) if dim != axes[at]), None),
+        tuple(at for at, dim in enumerate(its) if dim not in axes),
+        tuple(slice(None) if dim in axes else None for dim in its),
+    )
+
+
+_ROUTES = {name: [_route(term.dims, table) for table in term.tables] for name, term in TERMS.items()}
 
 
 def _along(array: Any, axis: int, matrix: Floats) -> Any:
@@ -40,16 +60,13 @@ def make_tables(design: Design, values: Mapping[str, Any]) -> Tables:
     """The tables for parameters on their natural scale."""
     tables: dict[str, Any] = dict.fromkeys(TABLE_DIMS, 0.0) | {"common": design.base[:, None]}
     for name in design.terms:
-        for table in TERMS[name].tables:
-            part, axes = values[name], _table_axes(name, table)
-            for axis, (dim, target) in enumerate(zip(DIMS[name], axes, strict=True)):
-                if dim in _BASES and dim != target:
-                    part = _along(part, axis, design.basis(name))
-                if target == "disease" != dim:
-                    part = part[(*[slice(None)] * axis, slice(len(design.diseases)))]
-            tables[table] = (
-                tables[table] + part[tuple(slice(None) if dim in axes else None for dim in TABLE_DIMS[table])]
-            )
+        for route in _ROUTES[name]:
+            part = values[name]
+            if route.basis_axis is not None:
+                part = _along(part, route.basis_axis, design.basis(name))
+            if route.code_axis is not None:
+                part = part[(*[slice(None)] * route.code_axis, slice(len(design.diseases)))]
+            tables[route.table] = tables[route.table] + part[route.spread]
     return Tables(**tables)
 
 
@@ -58,14 +75,11 @@ def pull_back(design: Design, gradient: Tables) -> dict[str, Floats]:
     pulled = {}
     for name in design.terms:
         pulled[name] = np.zeros([len(design.coords[dim]) for dim in DIMS[name]])
-        for table in TERMS[name].tables:
-            axes = _table_axes(name, table)
-            part = getattr(gradient, table).sum(
-                tuple(at for at, dim in enumerate(TABLE_DIMS[table]) if dim not in axes)
-            )
-            for axis, (dim, target) in enumerate(zip(DIMS[name], axes, strict=True)):
-                if dim in _BASES and dim != target:
-                    part = _along(part, axis, design.basis(name)[: part.shape[axis]].T)
+        for route in _ROUTES[name]:
+            part = getattr(gradient, route.table)
+            part = part.sum(route.lacking) if route.lacking else part
+            if route.basis_axis is not None:
+                part = _along(part, route.basis_axis, design.basis(name)[: part.shape[route.basis_axis]].T)
             pulled[name][tuple(map(slice, part.shape))] += part
     return pulled
 
