@@ -22,6 +22,8 @@ _SETTLED_MOVE, _SETTLED_SHARE = 0.02, 0.04
 _RECENT, _RECENT_IF_PLAIN = 0.2, 0.5
 # Until then, plain steps slow down because the easy directions are done, which says nothing of the others.
 _FEWEST_PLAIN_STEPS = 100
+# The share of the tolerance that the next step may promise, if a stand-in's verdict is to stand.
+_NEXT_TO_NOTHING = 0.15
 
 
 def remaining_gain(trace: Sequence[float], recent: float = _RECENT) -> float:
@@ -79,8 +81,7 @@ class Ascent:
     def step(self) -> bool:
         """One M-step and E-step. False if no move raises the log posterior."""
         layout, point = self.state
-        if point.counts is not None:
-            self.curvature, self.counts = Curvature(layout, point.z, point.counts), point.counts
+        self._refresh()
         # The curvature changes slowly, and costs about as much as a pass over a small cohort.
         with_counts = self.iterations < _EARLY_STEPS or (self.iterations + 1) % _REFRESH == 0
         reached = None
@@ -112,6 +113,25 @@ class Ascent:
             if len(self.trace) > fewest and remaining_gain(self.gained, recent) < nats:
                 self.converged = True
                 return
+
+    def finish_on(self, shards: Parts, nats: float, max_iterations: int) -> None:
+        """Go from a stand-in to the likelihood itself, and step on unless the gradient promises next to nothing."""
+        layout, was_converged, used = self.layout, self.converged, len(self.trace) - 1
+        self.converged = False
+        self.shards, self.state = shards, (layout, e_step(shards, layout, self.point.z))
+        self.trace = [self.point.log_posterior]
+        self._refresh()
+        move = self.acceleration.move if self.acceleration else m_step
+        promised = float(self.point.gradient @ move(self.point, self.curvature)) / 2
+        self.converged = was_converged and promised < _NEXT_TO_NOTHING * nats
+        if not self.converged:
+            self.converge(nats, max_iterations - used)
+
+    def _refresh(self) -> None:
+        """Take up the counts of the current point, if it has any."""
+        layout, point = self.state
+        if point.counts is not None:
+            self.curvature, self.counts = Curvature(layout, point.z, point.counts), point.counts
 
     def learn_scales(self, names: Sequence[str], settled: bool = False) -> None:
         """Alternate steps with updates of the named scales, until an update is small and the fit has settled.

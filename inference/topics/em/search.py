@@ -9,6 +9,7 @@ import xarray as xr
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.inference.topics.em.checkpoint import Checkpoint
+from dxtopics.inference.topics.em.stand_in import stand_in
 from dxtopics.inference.topics.em.start import Starts, continued_start, first_layout
 from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.results.alignment import agreement
@@ -89,6 +90,7 @@ class _Search:
     def __init__(self, model: TopicModel, settings: _Settings, advance: Advance) -> None:
         self.model, self.settings, self.advance = model, settings, advance
         self.ascents: list[Ascent] = []
+        self.everyone = stand_in(model, model.shards)
         enough = max(_WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER * Layout(model.design).size)
         ratio = int(model.crude.cases.sum()) // enough
         self.thinning = min(ratio, max(10, ratio // 10)) if ratio >= 3 else 1
@@ -114,16 +116,20 @@ class _Search:
         best = max(self.ascents, key=lambda ascent: ascent.point.log_posterior)
         if learned and best.point.log_posterior > first.point.log_posterior + _BETTER_MODE * model.crude.cases.sum():
             self._adopt(best, learned)
+        if self.everyone is not model.shards:
+            self.stage = "finishing with each stratum's own hazards"
+            for ascent in self.ascents:
+                ascent.finish_on(model.shards, nats, max_iterations)
 
     def _adopt(self, best: Ascent, learned: tuple[str, ...]) -> None:
         """Learn the scales again in a better mode, since those of a poor one mean little, and redo the rest."""
         self.stage = "choosing prior scales in a better mode"
-        first = self._ascent(self.model.shards, Checkpoint(best.layout, best.point.z))
+        first = self._ascent(self.everyone, Checkpoint(best.layout, best.point.z))
         first.learn_scales(learned, settled=True)
         others = (
             first.layout.standardise(each.layout.values(each.point.z)) for each in self.ascents if each is not best
         )
-        ascents = [first, *(self._ascent(self.model.shards, Checkpoint(first.layout, z)) for z in others)]
+        ascents = [first, *(self._ascent(self.everyone, Checkpoint(first.layout, z)) for z in others)]
         for ascent in ascents:
             ascent.converge(self.settings.nats, self.settings.max_iterations)
         self.ascents = ascents
@@ -136,7 +142,7 @@ class _Search:
             origin = Checkpoint.from_group(group, self.model.design)
             if group.attrs["warming_up"]:
                 return self._warm_up(origin, learned)
-        return self._begin(self.model.shards, origin)
+        return self._begin(self.everyone, origin)
 
     def _begin(self, shards: Parts, origin: Checkpoint) -> Ascent:
         """An ascent that counts toward the result, even if it is interrupted."""
@@ -155,17 +161,19 @@ class _Search:
         """An ascent on everyone, begun where an ascent on some of them ends."""
         if (step := self.thinning) > 1:
             self.stage = f"warming up on one person in {step}"
-            warm = self._begin(self.model.shards.map(_every, step), origin)
+            warm = self._begin(stand_in(self.model, self.model.shards.map(_every, step)), origin)
             warm.learn_scales(learned)
             most = min(_WARM_PASSES * step, self.settings.max_iterations)
             warm.converge(TOLERANCE * self.model.crude.cases.sum() / step, most)
-            ascent = self._begin(self.model.shards, Checkpoint(warm.layout, warm.point.z))
+            ascent = self._begin(self.everyone, Checkpoint(warm.layout, warm.point.z))
             self.ascents.remove(warm)
             return ascent
-        return self._begin(self.model.shards, origin)
+        return self._begin(self.everyone, origin)
 
     def result(self, seed: int, tolerance: float) -> Fitted:
-        whole = [ascent for ascent in self.ascents if ascent.shards is self.model.shards] or self.ascents
+        whole = [
+            ascent for ascent in self.ascents if ascent.shards in (self.everyone, self.model.shards)
+        ] or self.ascents
         best = max(whole, key=lambda ascent: ascent.point.log_posterior)
         cases = [ascent.counts.cases.sum(1).T for ascent in whole]
         reference = cases[whole.index(best)]
@@ -178,7 +186,7 @@ class _Search:
         )
         groups = {"em": history}
         if not self.scales_frozen:
-            groups["checkpoint"] = best.checkpoint.to_group(warming_up=best.shards is not self.model.shards)
+            groups["checkpoint"] = best.checkpoint.to_group(warming_up=best.shards is not self.everyone)
         converged = best.converged and not self.interrupted
         if not converged:
             cause = "found no step that rose" if best.stalled else f"used all {self.settings.max_iterations} iterations"

@@ -1,0 +1,144 @@
+"""A cheap stand-in for the likelihood of a cohort whose strata make hundreds of groups.
+
+The kernel works out disease × age × topic hazards for every group, which costs as much as dozens of people. Here the
+groups of one sex share the hazards of their mean. A group then differs in two ways only. Each of its diagnoses is more
+likely by that disease's ratio to the mean, and under each topic it has a *pace*: the mean of those ratios over the
+diseases that the topic gives it, which multiplies its log chance of no diagnosis.
+"""
+
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from dxtopics.arrays import Flags, Floats
+from dxtopics.models.topics.age_and_sex import baseline_hazards
+from dxtopics.models.topics.compiled.sums import COUNTS, GRADIENT
+from dxtopics.models.topics.compiled.tables import Tables
+from dxtopics.models.topics.design import Design
+from dxtopics.models.topics.likelihood import Sums, run_pass
+from dxtopics.models.topics.model import TopicModel
+from dxtopics.models.topics.people.at_risk import SEX_CONTRAST, time_in_bins
+from dxtopics.models.topics.people.parts import Parts, add
+from dxtopics.models.topics.people.shard import Shard
+
+# A group costs the kernel as much as one person-bin for every this many diseases × ages.
+_CELLS_A_BIN = 8
+# With fewer groups, merging them would save too little.
+_FEWEST_GROUPS = 50
+_TINY = 1e-100
+
+
+def stand_in(model: TopicModel, shards: Parts) -> Parts:
+    """These people of a model with their groups merged, or as they are if their groups cost less than they do."""
+    design = model.design
+    groups, bins = shards.sum(_size)
+    if groups < _FEWEST_GROUPS or groups * len(design.diseases) * design.grid.count < _CELLS_A_BIN * bins:
+        return shards
+    return shards.map(Merged, design, baseline_hazards(model.crude, design) + _TINY)
+
+
+def _size(shard: Shard) -> tuple[int, float]:
+    return len(shard.contrasts), float((shard.exit - shard.entry).sum())
+
+
+class Merged:
+    """A shard as one `_Mean` for each run of groups of the same sex. `hazards` (sex, disease, age) need no model."""
+
+    def __init__(self, shard: Shard, design: Design, hazards: Floats) -> None:
+        sex = shard.contrasts[:, 0] if design.has_sex else np.zeros(len(shard.contrasts))
+        changes = 1 + np.flatnonzero(np.diff(np.column_stack([sex, shard.eligible]), axis=0).any(1))
+        self.means = [
+            _Mean(
+                shard.take(np.arange(*shard.group_start[[first, last]])), hazards[(sex[first] == SEX_CONTRAST).argmax()]
+            )
+            for first, last in pairwise([0, *changes, len(sex)])
+        ]
+
+    def sums(self, design: Design, tables: Tables, with_counts: bool) -> Sums:
+        found: Sums = reduce(add, (mean.sums(design, tables, with_counts) for mean in self.means))
+        return found
+
+
+class _Mean:
+    """Groups that can have the same diseases, as one group with a pace for each person.
+
+    Attributes:
+        first: (stratum,) the contrasts of the first group.
+        steps: (group, stratum) how each group's differ from them, and `square_steps` how their squares do.
+        expected: (group, disease) the cases that age and sex alone would give, in the time at risk.
+        at_risk: (group, 1) their share of those in all the time followed.
+        cases: (disease,) those that occurred, and `case_steps` (stratum, disease) the sum of their `steps`.
+    """
+
+    def __init__(self, shard: Shard, hazards: Floats) -> None:
+        (n_groups, n_diseases), owner, self.group = shard.eligible.shape, shard.owner, shard.group
+        self.starts, self.first, self.eligible = shard.group_start[:-1], shard.contrasts[0], shard.eligible[0]
+        self.people = shard._replace(
+            group_start=shard.group_start[[0, -1]], contrasts=np.ones((1, 1)), eligible=shard.eligible[:1]
+        )
+        self.steps = sparse.csr_array(shard.contrasts - self.first)
+        self.square_steps = self.steps * self.steps + 2 * self.steps * self.first
+
+        def by_cell(values: Floats | Flags) -> sparse.csr_array:
+            """(group, disease): the weighted sum of a value for each record."""
+            cells = (self.group[owner], shard.disease)
+            return sparse.csr_array((shard.weight[owner] * values, cells), (n_groups, n_diseases + 1))[:, :-1]
+
+        def cumulative(position: Floats) -> Floats:
+            """(record,): its disease's hazard, summed up to a position on the grid."""
+            cell = shard.disease.astype(int) * hazards.shape[1] + position
+            return np.asarray(np.interp(cell, np.arange(hazards.size + 1), np.append(0, hazards.cumsum())))
+
+        followed = time_in_bins(self.group, shard.entry, shard.exit, shard.weight, (n_groups, hazards.shape[1]))
+        whole, until = followed.clip(_TINY) @ hazards.T, shard.exit[owner]
+        held = by_cell(cumulative(until) - cumulative(shard.active.clip(shard.entry[owner], until)))
+        self.expected = (whole - held).clip(_TINY)
+        self.totals = self.expected.sum(0)
+        self.at_risk = (self.expected.sum(1) / whole.sum(1))[:, None]
+        cases = by_cell(shard.is_event)
+        self.cases, self.case_steps = cases.sum(0), (self.steps.T @ cases).toarray()
+        self.ages = hazards * followed.sum(0).clip(_TINY)
+        self.ages /= self.ages.sum(1, keepdims=True)
+        self.crude = (self.ages * np.log(hazards)).sum(1)
+
+    def sums(self, design: Design, tables: Tables, with_counts: bool) -> Sums:
+        scaled = self.steps @ tables.stratum
+        np.exp(scaled, out=scaled)
+        scaled *= self.expected
+        totals = scaled.sum(0)
+        mean = totals / self.totals
+        offsets = self.first @ tables.stratum + np.log(mean)
+        # (disease, topic): the hazard as a multiple of the one for age and sex.
+        own = offsets + (self.ages * tables.common).sum(1) - self.crude
+        relative = np.exp(tables.level + own[:, None]) * self.eligible[:, None]
+        per_mean, usual = relative / mean[:, None], self.expected @ relative + _TINY
+        ratio = scaled @ per_mean / usual
+        paces = (1 + self.at_risk * (ratio - 1))[self.group]
+
+        shared = tables._replace(stratum=offsets[None])
+        found = run_pass(self.people, design, shared, COUNTS if with_counts else GRADIENT, paces)
+        gradient = found.gradient
+        height = (
+            self.people.weight @ found.log_likelihood
+            + np.vdot(self.case_steps, tables.stratum)
+            - self.cases @ np.log(mean)
+        )
+
+        pull = np.add.reduceat(found.pace_gradient, self.starts) * self.at_risk / usual
+        d_per_mean = per_mean * (scaled.T @ pull)
+        d_level = d_per_mean - relative * (self.expected.T @ (pull * ratio))
+        d_own = d_level.sum(1)
+        d_offsets = gradient.stratum[0] + d_own
+        d_mean = d_offsets - self.cases - d_per_mean.sum(1)
+        scaled *= np.column_stack([pull, np.ones(len(pull))]) @ np.vstack([per_mean.T, d_mean / totals])
+        gradient = gradient._replace(
+            common=gradient.common + self.ages * d_own[:, None],
+            level=gradient.level + d_level,
+            stratum=np.outer(self.first, d_offsets) + self.steps.T @ scaled + self.case_steps,
+        )
+        if not with_counts:
+            return Sums(float(height), gradient, None)
+        information = -np.outer(self.first**2, scaled.sum(0)) - self.square_steps.T @ scaled
+        return Sums(float(height), gradient, found.counts._replace(stratum_expected=information.clip(0)))
