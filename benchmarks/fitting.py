@@ -35,12 +35,28 @@ def speed(folder: str, repeats: int, topics: int = TOPICS) -> list[float]:
     return [statistics.median(timed(work)[1] for _ in range(repeats)) for work in works]
 
 
-def with_strata(folder: str) -> list[float]:
+def with_levels(cohorts: tuple[dx.Cohort, ...], spread: float) -> list[dx.Cohort]:
+    """The cohorts with 400 practices and 22 centres, dealt out at random.
+
+    With a `spread`, about half of the diagnoses are lost. A level's log chance of recording one then varies by that
+    much in each of three ways: for all codes, for each of twenty sets of codes, and for each code.
+    """
+    rng, codes, sizes = np.random.default_rng(0), len(cohorts[0].codes), {"practice": 400, "centre": 22}
+    sets = (np.zeros(codes, int), np.arange(codes) % 20, np.arange(codes))
+    effects = {name: sum(rng.normal(0, spread, (n, codes))[:, each] for each in sets) for name, n in sizes.items()}
+    result = []
+    for cohort in cohorts:
+        levels = {name: rng.integers(n, size=len(cohort)) for name, n in sizes.items()}
+        person, code = (cohort.diagnoses[name].cat.codes.to_numpy() for name in ("person", "code"))
+        chance = np.exp(sum(effects[name][levels[name][person], code] for name in sizes)) / (2 if spread else 1)
+        result.append(dx.Cohort(cohort.people.assign(**levels), cohort.diagnoses[rng.random(len(code)) < chance]))
+    return result
+
+
+def with_strata(folder: str, spread: float) -> list[float]:
     """Seconds for the topics with no stratum, with one of 400 levels, and with that crossed with one of 22."""
-    train, test = split(folder)
-    rng = np.random.default_rng(0)
-    train.people["practice"], train.people["centre"] = (rng.integers(n, size=len(train)) for n in (400, 22))
-    topics_of(dx.TopicModel(test, TOPICS))
+    train, test = with_levels(split(folder), spread)
+    topics_of(dx.TopicModel(test, TOPICS), max_iterations=1)
     choices = ([], ["practice"], ["practice", "centre"])
     return [
         timed(lambda strata=strata: topics_of(dx.TopicModel(train, TOPICS, strata=strata)))[1] for strata in choices
@@ -106,8 +122,10 @@ if __name__ == "__main__":
                     f"{dense / alone:.0f}×; whole fit {whole:.2f} s, {dense / whole:.0f}×; {peak:.2f} GB",
                     flush=True,
                 )
-                if args.strata:
-                    print("  none, 400 levels, crossed:", *(f"{s:.1f} s" for s in isolated(with_strata, folder)[0]))
+                for name, spread in {"random": 0, "differing": 0.25}.items() if args.strata else ():
+                    none, *others = isolated(with_strata, folder, spread)[0]
+                    times = ", ".join(f"{seconds:.1f} s ({seconds / none:.1f}×)" for seconds in others)
+                    print(f"  {name} levels: none {none:.2f} s; 400, and crossed with 22: {times}", flush=True)
                 if args.quality:
                     figures = isolated(quality, folder)[0].items()
                     print(

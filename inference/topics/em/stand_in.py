@@ -27,6 +27,7 @@ from dxtopics.models.topics.people.shard import Shard
 _CELLS_A_BIN = 8
 # With fewer groups, merging them would save too little.
 _FEWEST_GROUPS = 50
+# Keeps sums positive where nobody is at risk.
 _TINY = 1e-100
 
 
@@ -36,45 +37,50 @@ def stand_in(model: TopicModel, shards: Parts) -> Parts:
     groups, bins = shards.sum(_size)
     if groups < _FEWEST_GROUPS or groups * len(design.diseases) * design.grid.count < _CELLS_A_BIN * bins:
         return shards
-    return shards.map(Merged, design, baseline_hazards(model.crude, design) + _TINY)
+    return shards.map(merged, design, baseline_hazards(model.crude, design) + _TINY)
 
 
 def _size(shard: Shard) -> tuple[int, float]:
     return len(shard.contrasts), float((shard.exit - shard.entry).sum())
 
 
-class Merged:
-    """A shard as one `_Mean` for each run of groups of the same sex. `hazards` (sex, disease, age) need no model."""
+def merged(shard: Shard, design: Design, hazards: Floats) -> "Shard | _Sexes":
+    """A shard with the groups of each sex as one. `hazards` (sex, disease, age) are those of age and sex alone."""
+    if len(shard.contrasts) < 2:
+        return shard
+    sex = shard.contrasts[:, 0] if design.has_sex else np.zeros(len(shard.contrasts))
+    changes = 1 + np.flatnonzero(np.diff(np.column_stack([sex, shard.eligible]), axis=0).any(1))
+    runs = []
+    for first, last in pairwise([0, *changes, len(sex)]):
+        people = shard.take(np.arange(shard.group_start[first], shard.group_start[last]))
+        runs.append(_Merged(people, hazards[(sex[first] == SEX_CONTRAST).argmax()]))
+    return _Sexes(runs)
 
-    def __init__(self, shard: Shard, design: Design, hazards: Floats) -> None:
-        sex = shard.contrasts[:, 0] if design.has_sex else np.zeros(len(shard.contrasts))
-        changes = 1 + np.flatnonzero(np.diff(np.column_stack([sex, shard.eligible]), axis=0).any(1))
-        self.means = [
-            _Mean(
-                shard.take(np.arange(*shard.group_start[[first, last]])), hazards[(sex[first] == SEX_CONTRAST).argmax()]
-            )
-            for first, last in pairwise([0, *changes, len(sex)])
-        ]
+
+class _Sexes:
+    def __init__(self, runs: list["_Merged"]) -> None:
+        self.runs = runs
 
     def sums(self, design: Design, tables: Tables, with_counts: bool) -> Sums:
-        found: Sums = reduce(add, (mean.sums(design, tables, with_counts) for mean in self.means))
+        found: Sums = reduce(add, (run.sums(design, tables, with_counts) for run in self.runs))
         return found
 
 
-class _Mean:
+class _Merged:
     """Groups that can have the same diseases, as one group with a pace for each person.
 
     Attributes:
         first: (stratum,) the contrasts of the first group.
-        steps: (group, stratum) how each group's differ from them, and `square_steps` how their squares do.
+        steps: (group, stratum) how each group's contrasts differ from those, and `square_steps` how their squares do.
         expected: (group, disease) the cases that age and sex alone would give, in the time at risk.
-        at_risk: (group, 1) their share of those in all the time followed.
-        cases: (disease,) those that occurred, and `case_steps` (stratum, disease) the sum of their `steps`.
+        at_risk: (group, 1) their share of those that all the time followed would give.
+        cases: (disease,) the cases that occurred, and `case_steps` (stratum, disease) the sum of their `steps`.
+        ages: (disease, age) the share of the expected cases at each age, and `crude` their mean log hazard.
     """
 
     def __init__(self, shard: Shard, hazards: Floats) -> None:
         (n_groups, n_diseases), owner, self.group = shard.eligible.shape, shard.owner, shard.group
-        self.starts, self.first, self.eligible = shard.group_start[:-1], shard.contrasts[0], shard.eligible[0]
+        self.starts, self.first = shard.group_start[:-1], shard.contrasts[0].copy()
         self.people = shard._replace(
             group_start=shard.group_start[[0, -1]], contrasts=np.ones((1, 1)), eligible=shard.eligible[:1]
         )
@@ -95,8 +101,7 @@ class _Mean:
         whole, until = followed.clip(_TINY) @ hazards.T, shard.exit[owner]
         held = by_cell(cumulative(until) - cumulative(shard.active.clip(shard.entry[owner], until)))
         self.expected = (whole - held).clip(_TINY)
-        self.totals = self.expected.sum(0)
-        self.at_risk = (self.expected.sum(1) / whole.sum(1))[:, None]
+        self.totals, self.at_risk = self.expected.sum(0), (self.expected.sum(1) / whole.sum(1)).clip(max=1)[:, None]
         cases = by_cell(shard.is_event)
         self.cases, self.case_steps = cases.sum(0), (self.steps.T @ cases).toarray()
         self.ages = hazards * followed.sum(0).clip(_TINY)
@@ -104,41 +109,40 @@ class _Mean:
         self.crude = (self.ages * np.log(hazards)).sum(1)
 
     def sums(self, design: Design, tables: Tables, with_counts: bool) -> Sums:
+        # (group, disease): `expected` × the group's ratio to the first group. The mean ratio sets the shared hazards.
         scaled = self.steps @ tables.stratum
         np.exp(scaled, out=scaled)
         scaled *= self.expected
         totals = scaled.sum(0)
-        mean = totals / self.totals
-        offsets = self.first @ tables.stratum + np.log(mean)
-        # (disease, topic): the hazard as a multiple of the one for age and sex.
-        own = offsets + (self.ages * tables.common).sum(1) - self.crude
-        relative = np.exp(tables.level + own[:, None]) * self.eligible[:, None]
-        per_mean, usual = relative / mean[:, None], self.expected @ relative + _TINY
+        log_mean = np.log(totals / self.totals)
+        offsets = self.first @ tables.stratum + log_mean
+        # (disease, topic): the shared hazard as a multiple of the one for age and sex.
+        log_multiple = offsets + (self.ages * tables.common).sum(1) - self.crude
+        multiple = np.exp(tables.level + log_multiple[:, None]) * self.people.eligible.T
+        # (group, topic): the topic's cases with the group's ratios, over those with the mean's.
+        per_mean, usual = multiple * np.exp(-log_mean)[:, None], self.expected @ multiple + _TINY
         ratio = scaled @ per_mean / usual
-        paces = (1 + self.at_risk * (ratio - 1))[self.group]
 
-        shared = tables._replace(stratum=offsets[None])
+        shared, paces = tables._replace(stratum=offsets[None]), (1 + self.at_risk * (ratio - 1))[self.group]
         found = run_pass(self.people, design, shared, COUNTS if with_counts else GRADIENT, paces)
-        gradient = found.gradient
-        height = (
-            self.people.weight @ found.log_likelihood
-            + np.vdot(self.case_steps, tables.stratum)
-            - self.cases @ np.log(mean)
-        )
+        for_cases = np.vdot(self.case_steps, tables.stratum) - self.cases @ log_mean
+        log_likelihood = float(self.people.weight @ found.log_likelihood + for_cases)
 
+        # The chain rule, back through the lines above. d_x is the gradient for x, or for log x if x is a product.
         pull = np.add.reduceat(found.pace_gradient, self.starts) * self.at_risk / usual
         d_per_mean = per_mean * (scaled.T @ pull)
-        d_level = d_per_mean - relative * (self.expected.T @ (pull * ratio))
-        d_own = d_level.sum(1)
-        d_offsets = gradient.stratum[0] + d_own
-        d_mean = d_offsets - self.cases - d_per_mean.sum(1)
-        scaled *= np.column_stack([pull, np.ones(len(pull))]) @ np.vstack([per_mean.T, d_mean / totals])
-        gradient = gradient._replace(
-            common=gradient.common + self.ages * d_own[:, None],
-            level=gradient.level + d_level,
-            stratum=np.outer(self.first, d_offsets) + self.steps.T @ scaled + self.case_steps,
+        d_multiple = d_per_mean - multiple * (self.expected.T @ (pull * ratio))
+        d_offsets = found.gradient.stratum[0] + d_multiple.sum(1)
+        d_log_mean = d_offsets - self.cases - d_per_mean.sum(1)
+        d_scaled = np.column_stack([pull, np.ones(len(pull))]) @ np.vstack([per_mean.T, d_log_mean / totals])
+        d_scaled *= scaled
+        gradient = found.gradient._replace(
+            common=found.gradient.common + self.ages * d_multiple.sum(1, keepdims=True),
+            level=found.gradient.level + d_multiple,
+            stratum=np.outer(self.first, d_offsets) + self.steps.T @ d_scaled + self.case_steps,
         )
         if not with_counts:
-            return Sums(float(height), gradient, None)
-        information = -np.outer(self.first**2, scaled.sum(0)) - self.square_steps.T @ scaled
-        return Sums(float(height), gradient, found.counts._replace(stratum_expected=information.clip(0)))
+            return Sums(log_likelihood, gradient, None)
+        # `d_scaled` is minus the cases that each group is expected to have.
+        information = -np.outer(self.first**2, d_scaled.sum(0)) - self.square_steps.T @ d_scaled
+        return Sums(log_likelihood, gradient, found.counts._replace(stratum_expected=information.clip(0)))

@@ -1,5 +1,7 @@
 """The kernel against the dense oracle and finite differences."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -115,3 +117,15 @@ def test_a_pass_divided_by_age_equals_one_divided_by_person(seed, monkeypatch):
         [*by_age.gradient, *by_age.counts[:-1]], [*by_person.gradient, *by_person.counts[:-1]], strict=True
     ):
         np.testing.assert_allclose(ours, theirs, atol=1e-10)
+
+
+def test_a_small_cohort_divides_for_many_cores_with_the_same_sums(monkeypatch):
+    model = dx.TopicModel(dx.nafld(), 3, history_only="nafld")
+    layout, points = Layout(model.design), []
+    assert len(model.shards.items) == 8
+    for threads in (1, 5):
+        with ThreadPoolExecutor(threads) as pool:
+            monkeypatch.setattr("dxtopics.models.topics.people.parts.in_threads", pool.map)
+            points.append(e_step(model.shards, layout, np.random.default_rng(0).normal(size=layout.size)))
+    assert points[0].log_likelihood == points[1].log_likelihood
+    np.testing.assert_array_equal(points[0].score, points[1].score)
