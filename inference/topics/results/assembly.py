@@ -49,9 +49,13 @@ def assemble(
     converged: bool,
     groups: Mapping[str, xr.Dataset],
     labels_of: Floats | None = None,
+    known_counts: Counts | None = None,
     **attrs: Any,
 ) -> Fitted:
-    """The fit for draws of z (chain, draw, parameter). Topics keep their order unless `labels_of` gives a point z."""
+    """The fit for draws of z (chain, draw, parameter). Topics keep their order unless `labels_of` gives a point z.
+
+    `known_counts` are those of a single draw, which save a pass over the people.
+    """
     design, layout = model.design, Layout(model.design)
     reference = quantities.reference_bins(model.crude.observed)
     hidden = np.where(model.crude.observed < FEWEST_PEOPLE, np.nan, 1)[:, None]
@@ -60,7 +64,8 @@ def assemble(
     # A hazard stands midway between the sexes, except that only its own sex identifies a single-sex disease's.
     own_sex = sex_contrasts(design, design.single_sex[: len(design.diseases)])
     aligned = []
-    for z, counts in _aligned_draws(model, chains.reshape(-1, layout.size), labels_of):
+    draws = chains.reshape(-1, layout.size)
+    for z, counts in [(draws[0], known_counts)] if known_counts else _aligned_draws(model, draws, labels_of):
         tables = layout.tables(z)
         aligned.append(z)
         time += counts.prior, counts.posterior
@@ -84,7 +89,7 @@ def assemble(
         )
 
     identified = {
-        name: np.reshape(draws, (n_chains, n_draws, *draws[0].shape)) for name, draws in found.items() if draws[0].size
+        name: np.reshape(each, (n_chains, n_draws, *each[0].shape)) for name, each in found.items() if each[0].size
     }
     identified_dims = {
         "loadings": ("topic", "disease"),
