@@ -20,7 +20,8 @@ def cached[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     digest of every file that the function's module imports.
     """
     function.__qualname__ += f"_{source_digest(function.__module__):x}"
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    # Nothing calls these through a C pointer, so that wrapper would only add to the compile time.
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         result: Callable[P, R] = njit(cache=True, **options)(function)
     # No folder is writable, as in a secure container, so each process compiles for itself.

@@ -149,9 +149,10 @@ def _visit(
     lanes: Lanes, tile: Tile, start: int, since: int, until: int, work: _Work, people: Shard, group: int, found: Pass
 ) -> None:
     """The E-step for one group, in the bins from `since` to `until` of a tile that begins at `start`."""
-    in_range, death = True, people.eligible.shape[1] - 1
+    lowest, death = 0.0, people.eligible.shape[1] - 1
     for s in range(since - start, until - start):
-        in_range &= largest(0.0 - tile.log_quiet[s]) < -_LOWEST_LOG_QUIET
+        lowest = min(lowest, -largest(0.0 - tile.log_quiet[s]))
+    in_range = lowest > _LOWEST_LOG_QUIET
 
     for i in range(np.uint64(people.group_start[group]), np.uint64(people.group_start[group + 1])):
         entry, exit_ = people.entry[i], people.exit[i]

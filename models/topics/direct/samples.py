@@ -102,7 +102,9 @@ def draw_samples(
     curves, weights = hazard_curves(lanes, tables, basis), topic_weights(lanes, tables)
     average = padded(lanes, terms.average)
     source = _Source(ratio, cumulative, guide_table(cumulative), any_disease, curves, weights, average, terms.entry)
-    work, count = _Work(np.zeros(n_diseases), np.full(n_diseases + 1, _NEVER), zeros(lanes, (1,))), 0
+    work = _Work(np.zeros(n_diseases), np.full(n_diseases + 1, _NEVER), zeros(lanes, (1,)))
+    # A literal 0 has a type of its own, for which numba would compile the functions below once more.
+    count = int(np.int64(0))
     for group in range(len(people.contrasts)):
         for d in range(n_diseases):
             work.shift[d] = stratum_offset(curves, people.contrasts[group], d)
@@ -128,7 +130,7 @@ def _draw_person(
     for r in range(begin, end):
         work.held_from[people.disease[r]] = people.active[r]
     personal = covariate_factor(lanes, source.weights, people.covariates, i)
-    r, history, ahead = begin, 0, uniform(key)
+    r, history, ahead = begin, int(np.int64(0)), uniform(key)
     for t in range(int(people.entry[i]), math.ceil(people.exit[i]) if people.exit[i] > people.entry[i] else 0):
         while r < end and people.active[r] <= t:
             r, history = r + 1, history + (people.code[r] < n_codes)
