@@ -59,7 +59,7 @@ class Ascent:
         assert self.point.counts is not None
         self.trace, self.counts = [self.point.log_posterior], self.point.counts
         self.iterations, self.gained = 0, [0.0]
-        self.converged = self.stalled = False
+        self.converged = self.stalled = self._may_be_last = False
         self.checkpoint = Checkpoint(layout, z)
 
     def resume(self, checkpoint: Checkpoint) -> None:
@@ -83,8 +83,8 @@ class Ascent:
         layout, point = self.state
         self._refresh()
         # The curvature changes slowly, and costs about as much as a pass over a small cohort.
-        with_counts = self.iterations < _EARLY_STEPS or (self.iterations + 1) % _REFRESH == 0
-        reached = None
+        with_counts = self._may_be_last or self.iterations < _EARLY_STEPS or (self.iterations + 1) % _REFRESH == 0
+        reached, self._may_be_last = None, False
         if self.acceleration:
             reached = climb(self.shards, layout, point, self.acceleration.move(point, self.curvature), with_counts)
             if reached:
@@ -105,6 +105,9 @@ class Ascent:
         """Step at fixed scales until less than `nats` remains to be gained."""
         recent, fewest = (_RECENT, _REFRESH - 1) if self.acceleration else (_RECENT_IF_PLAIN, _FEWEST_PLAIN_STEPS)
         for _ in range(max_iterations):
+            # The result needs the counts of the last step, which would otherwise take a pass of their own.
+            hoped = [*self.gained, 2 * self.gained[-1] - self.gained[-2:][0]]
+            self._may_be_last = len(self.trace) >= fewest and remaining_gain(hoped, recent) < nats
             if not self.step():
                 # No move helps. That is the peak only if the gradient promises no more.
                 self.stalled = not self.point.gradient @ m_step(self.point, self.curvature) / 2 < nats

@@ -203,6 +203,7 @@ class _Search:
             method="em",
             converged=converged,
             groups=groups,
+            known_counts=best.point.counts if converged else None,
             seed=seed,
             tolerance=tolerance,
             iterations=best.iterations,
