@@ -16,8 +16,8 @@ from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
 
-# The blocks miss about a dozen directions a topic, and each takes about two steps to find.
-_STEPS_A_TOPIC, _FEWEST_STEPS = 24, 100
+# With this many steps a topic, and more for its covariates, widths are within about 2% of the whole Hessian's.
+_STEPS_A_TOPIC, _STEPS_A_COVARIATE, _MOST_A_TOPIC, _FEWEST_STEPS = 14, 2, 40, 100
 # The directions found may hold this many numbers in all.
 _MOST_CELLS = 150_000_000
 # Those directions are sought among a part of a large cohort that has this many diagnoses, in all and a parameter.
@@ -69,7 +69,8 @@ def approximate(model: TopicModel, mode: Floats, seed: int) -> Normal:
 
 
 def lanczos_steps(layout: Layout) -> int:
-    return min(max(_STEPS_A_TOPIC * layout.design.n_topics, _FEWEST_STEPS), _MOST_CELLS // layout.size)
+    each = min(_STEPS_A_TOPIC + _STEPS_A_COVARIATE * layout.shapes["covariate_effect"][0], _MOST_A_TOPIC)
+    return min(max(each * layout.design.n_topics, _FEWEST_STEPS), _MOST_CELLS // layout.size)
 
 
 def _smooth_gradient(shards: Parts, layout: Layout, peak: Floats) -> Gradient:

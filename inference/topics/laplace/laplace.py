@@ -19,7 +19,7 @@ from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import DRAWS
 
 # How many of a disease's cases show how its loadings move from draw to draw.
-_CASES_A_DISEASE = 100
+_CASES_A_DISEASE = 150
 
 
 def laplace_group(fit: Fitted) -> xr.Dataset:

@@ -54,13 +54,15 @@ def ritz_pairs(root: Root, gradient: Gradient, mode: Floats, start: Floats, step
     vector = start
     for step in range(steps):
         if np.linalg.norm(vector) <= _NOTHING_NEW * (step > 0):
-            vector = _without(basis[:step], rng.standard_normal(len(mode)))
-        # Rounding brings back directions that were found already, unless they are taken out a second time.
-        vector = _without(basis[:step], vector)
+            vector = _without(basis[:step], _without(basis[:step], rng.standard_normal(len(mode))))
         basis[step] = vector / np.linalg.norm(vector)
         product = root.pull_back(at_mode - gradient(mode + _NUDGE * root.colour(basis[step].astype(float)))) / _NUDGE
-        projected[step, : step + 1] = along = basis[: step + 1] @ product.astype(np.float32)
-        vector = product - along @ basis[: step + 1]
+        # Nearly all of it that is not new lies along the last two. Rounding brings back a little of the others.
+        for known in (slice(max(step - 1, 0), step + 1), slice(step + 1)):
+            along = basis[known] @ product.astype(np.float32)
+            projected[step, known] += along
+            product = product - along @ basis[known]
+        vector = product
     curvatures, mixtures = linalg.eigh(projected, lower=True)
     return curvatures, mixtures.T.astype(np.float32) @ basis
 

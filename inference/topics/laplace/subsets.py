@@ -18,23 +18,28 @@ def one_in(shards: Parts, step: int, seed: int) -> Parts:
 
 
 def enough_cases(shards: Parts, cases: Ints, wanted: int, seed: int) -> Parts:
-    """People among whom each disease has `wanted` cases, or all that it has. Their weighted cases are unbiased."""
+    """Bins in which each disease has `wanted` cases, or all that it has. Their weighted cases are unbiased.
+
+    Each bin is a person of its own, with the history so far. The many bins without a diagnosis are left out.
+    """
     return _gathered(shards.map(_enough_cases, wanted / np.maximum(cases, wanted), seed))
 
 
 def _one_in(shard: Shard, step: int, seed: int) -> Shard:
-    return _sampled(shard, np.full(len(shard.row), 1 / step), seed)
+    some = shard.take(np.flatnonzero(shard_generator(shard, seed).random(len(shard.row)) < 1 / step))
+    return some._replace(weight=some.weight * step)
 
 
 def _enough_cases(shard: Shard, by_disease: Floats, seed: int) -> Shard:
-    chance, events = np.zeros(len(shard.row)), shard.is_event
-    np.maximum.at(chance, shard.owner[events], by_disease[shard.disease[events]])
-    return _sampled(shard, chance, seed)
-
-
-def _sampled(shard: Shard, chance: Floats, seed: int) -> Shard:
-    chosen = np.flatnonzero(shard_generator(shard, seed).random(len(chance)) < chance)
-    return shard.take(chosen)._replace(weight=shard.weight[chosen] / chance[chosen])
+    events = shard.is_event
+    person, age = shard.owner[events], shard.onset[events]
+    firsts = np.flatnonzero(np.diff(person, prepend=-1) | np.diff(age, prepend=-1))
+    chance = np.maximum.reduceat(by_disease[shard.disease[events]], firsts)
+    is_chosen = shard_generator(shard, seed).random(len(chance)) < chance
+    bins, age = shard.take(person[firsts[is_chosen]]), age[firsts[is_chosen]]
+    return bins.with_records(bins.active <= age[bins.owner] + 1)._replace(
+        entry=np.maximum(bins.entry, age), exit=np.minimum(bins.exit, age + 1), weight=bins.weight / chance[is_chosen]
+    )
 
 
 def shard_generator(shard: Shard, *seed: int) -> np.random.Generator:

@@ -64,12 +64,15 @@ class Shard(NamedTuple):
             **{name: getattr(self, name)[records] for name in _BY_RECORD},
         )
 
+    def with_records(self, kept: Flags) -> "Shard":
+        """The same people, with only these records."""
+        records = {name: getattr(self, name)[kept] for name in _BY_RECORD}
+        return self._replace(record_start=run_starts(kept)[self.record_start], **records)
+
     def within(self, start: int, stop: int) -> "Shard":
         """The follow-up in the bins from `start` to `stop`, which are numbered again from 0."""
         some = self.take(np.flatnonzero((self.entry < stop) & (self.exit > start)))
-        known = some.active <= stop
-        records = {name: getattr(some, name)[known] for name in _BY_RECORD}
-        some = some._replace(record_start=run_starts(known)[some.record_start], **records)
+        some = some.with_records(some.active <= stop)
         times = {name: getattr(some, name).clip(start, stop) - start for name in ("entry", "exit", "mortal")}
         return some._replace(
             entered=some.entered - start, onset=some.onset - start, active=some.active - start, **times
