@@ -71,6 +71,8 @@ def _priors(fit: Fit) -> Iterator[str]:
                 f"deviation {priors.affinity:.2g}"
             )
         yield f"The affinities between topics and diseases, on the logit scale, had {shape}."
+    if fit.design.n_topics > 1 and priors.evidence_slope not in (None, 1):
+        yield f"An affinity acted {priors.evidence_slope:.2g} times as strongly on later activation as on hazards."
     yield (
         f"Age curves had Gaussian-process priors with a length scale of {priors.lengthscale:g} years, or "
         f"{priors.topic_lengthscale:g} years for the curve of a disease within a topic."

@@ -56,12 +56,16 @@ def _along(array: Any, axis: int, matrix: Floats) -> Any:
     return array @ matrix.T if axis == array.ndim - 1 else matrix @ array
 
 
+def _times(array: Any, factor: float) -> Any:
+    return array if factor == 1 else array * factor
+
+
 def make_tables(design: Design, values: Mapping[str, Any]) -> Tables:
     """The tables for parameters on their natural scale."""
     tables: dict[str, Any] = dict.fromkeys(TABLE_DIMS, 0.0) | {"common": design.base[:, None]}
     for name in design.terms:
         for route in _ROUTES[name]:
-            part = values[name]
+            part = _times(values[name], design.priors.slope(name, route.table))
             if route.basis_axis is not None:
                 part = _along(part, route.basis_axis, design.basis(name))
             if route.code_axis is not None:
@@ -80,7 +84,7 @@ def pull_back(design: Design, gradient: Tables) -> dict[str, Floats]:
             part = part.sum(route.lacking) if route.lacking else part
             if route.basis_axis is not None:
                 part = _along(part, route.basis_axis, design.basis(name)[: part.shape[route.basis_axis]].T)
-            pulled[name][tuple(map(slice, part.shape))] += part
+            pulled[name][tuple(map(slice, part.shape))] += _times(part, design.priors.slope(name, route.table))
     return pulled
 
 

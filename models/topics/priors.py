@@ -10,6 +10,8 @@ from dxtopics.errors import DxtopicsError
 DECAY_YEARS = (1.0, 5.0, 20.0)
 # The strong part of ψ's prior where the data do not set it. With a share of 0 there is none.
 STRONG = {"strong_share": 0.0, "strong_mean": 2.0, "strong_sd": 1.0}
+# What only strong values of ψ can tell.
+FROM_STRONG = STRONG | {"evidence_slope": 1.0}
 # What a field of `Priors` may be, by the last word of its name. The bounds themselves are excluded.
 _RANGES = {"mean": (-math.inf, math.inf, "a finite number"), "share": (-math.ulp(0), 1, "a share from 0 to below 1")}
 
@@ -57,6 +59,8 @@ class Priors:
         strong_share: The chance that a ψ[k,d] is strong, as it is where a disease belongs to a topic.
         strong_mean: The mean of the strong values.
         strong_sd: Their standard deviation.
+        evidence_slope: ρ, how strongly ψ acts as evidence, as a multiple of how it acts on hazards. By default it is
+            1 where ψ is one normal.
         covariance: In place of the squared exponential, a `pm.gp.cov` function of age for all four Gaussian processes,
             or one by name, as in `{"disease_age": pm.gp.cov.Matern32(1, ls=12)}`. Each is multiplied by the square of
             its term's scale. A model keeps only its description.
@@ -87,6 +91,7 @@ class Priors:
     strong_share: float | None = None
     strong_mean: float | None = None
     strong_sd: float | None = None
+    evidence_slope: float | None = None
     covariance: Mapping[str, object] = field(default_factory=dict, hash=False)
     changed: Mapping[str, str] = field(default_factory=dict, hash=False)
 
@@ -108,8 +113,12 @@ class Priors:
         """The names of the fields that the data will set."""
         is_normal = self.strong_share == 0 or (self.strong_share is None and self.affinity is not None)
         return tuple(
-            name for name in FIXED_SCALES if getattr(self, name) is None and not (is_normal and name in STRONG)
+            name for name in FIXED_SCALES if getattr(self, name) is None and not (is_normal and name in FROM_STRONG)
         )
+
+    def slope(self, term: str, table: str) -> float:
+        """What a term is multiplied by as it is added to a table."""
+        return (self.evidence_slope or 1.0) if table == "evidence" and "level" in TERMS[term].tables else 1.0
 
     def fixed(self) -> "Priors":
         """These priors, with default values for the fields that the data would set."""
@@ -125,4 +134,4 @@ TERMS: dict[str, Term] = {each.name: term for each in fields(Priors) for term in
 NUMBERS = tuple(each.name for each in fields(Priors) if each.name not in ("covariance", "changed"))
 PROCESSES = tuple(name for name, term in TERMS.items() if term.lengthscale)
 AGE_PROCESSES = tuple(name for name in PROCESSES if "age_component" in TERMS[name].dims)
-FIXED_SCALES = {name: term.start for name, term in TERMS.items() if term.start is not None} | STRONG
+FIXED_SCALES = {name: term.start for name, term in TERMS.items() if term.start is not None} | FROM_STRONG

@@ -79,7 +79,12 @@ def exact_risks(design, z, cohort, row, at_age, horizon, outcomes, log_factor=No
             for code, onset in past:
                 c, years = design.codes.index(code), grid.width * max(t - onset - 1, 0)
                 decay = value["decay"] @ np.exp(-years / np.array([1, 5, 20]))
-                theta = theta + np.exp(decay + value["carryover"] + value["evidence_weight"][c] + value["affinity"][c])
+                theta = theta + np.exp(
+                    decay
+                    + value["carryover"]
+                    + value["evidence_weight"][c]
+                    + (design.priors.evidence_slope or 1) * value["affinity"][c]
+                )
             had = {code for code, _ in past}
             at_risk = [d for d, code in enumerate(design.diseases) if code not in had | barred]
             patterns = np.array(list(itertools.product([False, True], repeat=len(at_risk))), dtype=bool)

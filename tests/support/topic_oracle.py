@@ -79,7 +79,7 @@ def awkward_model(seed, n_topics=3, **options):
         strata=["site"],
         diseases=codes[:-1],
         history_only=codes[-1:],
-        priors=dx.Priors().fixed(),
+        priors=dx.Priors(evidence_slope=1.3).fixed(),
         **options,
     )
     return model, 0.7 * np.random.default_rng(seed).normal(size=Layout(model.design).size)
@@ -123,7 +123,9 @@ def dense_bins(cohort, design, z):
                     years = grid.width * max(t - bin_of(onset[code]) - 1, 0)
                     g = np.exp(value["decay"] @ np.exp(-years / np.array([1, 5, 20])))
                     weight = weight + g * np.exp(
-                        value["carryover"] + value["evidence_weight"][c] + value["affinity"][c]
+                        value["carryover"]
+                        + value["evidence_weight"][c]
+                        + (design.priors.evidence_slope or 1) * value["affinity"][c]
                     )
             log_likelihood = np.zeros(design.n_topics)
             for d, disease in enumerate(design.diseases):

@@ -15,7 +15,9 @@ _WINDOW, _REFRESH = 5, 4
 # The curvature changes quickly at first, so it is updated at each of this many steps.
 _EARLY_STEPS = 1
 # The scales are updated at most this often, and are frozen no sooner than this step.
-_SCALE_ROUNDS, _SETTLING_STEPS = 12, 12
+_SCALE_ROUNDS, _SETTLING_STEPS = 30, 12
+# While a round gains this many nats a diagnosis, the fit is too far from its mode to update them, and to freeze them.
+_TOO_FAR_TO_UPDATE, _TOO_FAR_TO_FREEZE = 0.08, 0.003
 # A scale has settled when it moves by less than this much plus this share of itself.
 _SETTLED_MOVE, _SETTLED_SHARE = 0.02, 0.04
 # The share of a run whose gain is taken to remain. Plain steps close the gap only like 1/n, so for them it is half.
@@ -142,20 +144,27 @@ class Ascent:
         A run that starts from another fit is `settled` already.
         """
         while names and self.checkpoint.rounds < _SCALE_ROUNDS:
+            before_round = self.gained[-1]
             for _ in range(_REFRESH):
                 self.step()
+            gain = (self.gained[-1] - before_round) / max(self.counts.cases.sum(), 1)
+            if gain > _TOO_FAR_TO_UPDATE:
+                continue
             old, point = self.layout, self.counted()
             assert point.counts is not None
-            new = update_scales(old, point.z, Curvature(old, point.z, point.counts), names)
+            new, z = update_scales(old, point.z, Curvature(old, point.z, point.counts), names)
             ratio = old.scale / new.scale
-            z = point.z * ratio
-            self.state = new, Point(z, point.log_likelihood, point.score / ratio, point.counts, *new.log_prior(z))
+            if new.design.priors.evidence_slope == old.design.priors.evidence_slope:
+                self.state = new, Point(z, point.log_likelihood, point.score / ratio, point.counts, *new.log_prior(z))
+            else:
+                # f makes up for the new slope only as far as its basis holds a constant.
+                self.state = new, e_step(self.shards, new, z)
             self.trace = [self.point.log_posterior]
             if self.acceleration:
                 self.acceleration.rescale(ratio)
             before, after = vars(old.design.priors), vars(new.design.priors)
             small = (abs(after[name] - before[name]) < _SETTLED_MOVE + _SETTLED_SHARE * after[name] for name in names)
-            is_last = all(small) and (settled or self.iterations >= _SETTLING_STEPS)
+            is_last = all(small) and gain < _TOO_FAR_TO_FREEZE and (settled or self.iterations >= _SETTLING_STEPS)
             rounds = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1
             memory = tuple((step, change) for step, change, _ in self.acceleration.steps) if self.acceleration else ()
             self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, memory, tuple(self.gained))

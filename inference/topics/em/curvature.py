@@ -11,6 +11,12 @@ from dxtopics.models.topics.parameters import Layout
 _DAMPING = dict.fromkeys(("age_trend", "topic_level"), 0.1) | dict.fromkeys(
     ("baseline", "baseline_age", "carryover", "evidence_weight", "decay"), 0.5
 )
+# To add one number to every value of these terms, with these signs, changes nothing but the prior.
+_OFFSETS = (
+    {"topic_level": 1, "disease_level": -1},
+    {"baseline": 1, "carryover": 1},
+    {"baseline": 1, "evidence_weight": 1},
+)
 
 
 class Curvature:
@@ -32,8 +38,11 @@ class Curvature:
             """(age, term): the slopes for a constant and a Gaussian process. A term that is switched off has none."""
             return np.column_stack([np.full(len(basis), scale.get(level, 0.0)), scale[shape] * basis])
 
-        self.affinity_precision = layout.split(precision)["affinity"]
-        apart = self.affinity_precision + scale["affinity"] ** 2 * counts.evidence_information
+        self.affinity_precision, self.slope = (
+            layout.split(precision)["affinity"],
+            design.priors.slope("affinity", "evidence"),
+        )
+        apart = self.affinity_precision + (self.slope * scale["affinity"]) ** 2 * counts.evidence_information
         shared, own = (
             curves("disease_level", "disease_age", design.basis("disease_age")),
             curves("affinity", "topic_age", design.topic_basis),
@@ -55,7 +64,7 @@ class Curvature:
         precision_of_psi = self.affinity_precision[: len(cases)] / scale["affinity"] ** 2
         self.held = (1 - self.variances[1][:, 0] * self.affinity_precision[: len(cases)]).clip(0)
         self.pool_information = self.pools.T @ (precision_of_psi * self.held)
-        diagonal["group_affinity"] = self.pool_information
+        diagonal |= {"affinity": self.slope**2 * counts.evidence_information, "group_affinity": self.pool_information}
         if unknown := [name for name in layout.dims if name not in diagonal]:
             raise NotImplementedError(f"The curvature has no information for the term {unknown[0]!r}.")
         shaped = {name: np.broadcast_to(diagonal[name], shape) for name, shape in layout.shapes.items()}
@@ -83,18 +92,17 @@ class Curvature:
         if self.pools.size:
             self._pool(given, result)
         if self.shares_basis:
-            self._trade(given, result, ("age_trend",), "disease_age", n_diseases)
-        self._trade(given, result, ("topic_level", "carryover"), "affinity", self.affinity_precision.sum(0))
-        if "disease_level" in given:
-            self._trade_levels(given, result)
+            self._trade(given, result, {"age_trend": 1.0}, "disease_age", n_diseases)
+        multiples = {"topic_level": 1.0, "carryover": self.slope}
+        self._trade(given, result, multiples, "affinity", self.affinity_precision.sum(0))
+        for signs in _OFFSETS:
+            if signs.keys() <= given.keys():
+                self._shift(given, result, signs)
         return step
 
-    def _trade_levels(self, given: dict[str, Floats], result: dict[str, Floats]) -> None:
-        """Add the step that raises every topic's level and lowers every disease's, which only the prior feels."""
-        units = {
-            "topic_level": 1 / self.layout.scales["topic_level"],
-            "disease_level": -1 / self.layout.scales["disease_level"],
-        }
+    def _shift(self, given: dict[str, Floats], result: dict[str, Floats], signs: dict[str, int]) -> None:
+        """Add the step along one of the `_OFFSETS`."""
+        units = {name: sign / self.layout.scales[name] for name, sign in signs.items()}
         slope = sum(given[name].sum() * unit for name, unit in units.items())
         move = slope / sum(len(given[name]) * unit**2 for name, unit in units.items())
         for name, unit in units.items():
@@ -104,16 +112,20 @@ class Curvature:
         self,
         given: dict[str, Floats],
         result: dict[str, Floats],
-        shared: tuple[str, ...],
+        shared: dict[str, float],
         own: str,
         precision: Floats | int,
     ) -> None:
-        """Add the step that raises shared terms and lowers every disease's own alike, which only the prior feels."""
+        """Add the step that lowers every disease's own term, and raises each shared one by its multiple of that.
+
+        Only the prior feels it.
+        """
         scale = self.layout.scales
-        slope = sum(given[name] / scale[name] for name in shared) - given[own].sum(0) / scale[own]
-        move = slope / (sum(scale[name] ** -2 for name in shared) + precision / scale[own] ** 2)
-        for name in shared:
-            result[name] += move / scale[name]
+        units = {name: multiple / scale[name] for name, multiple in shared.items()}
+        slope = sum(given[name] * unit for name, unit in units.items()) - given[own].sum(0) / scale[own]
+        move = slope / (sum(unit**2 for unit in units.values()) + precision / scale[own] ** 2)
+        for name, unit in units.items():
+            result[name] += move * unit
         result[own] -= move / scale[own]
 
     def _pool(self, given: dict[str, Floats], result: dict[str, Floats]) -> None:
@@ -142,7 +154,6 @@ def _diagonal_information(counts: Counts, topic_cases: Floats) -> dict[str, Floa
         **dict.fromkeys(("age_trend", "disease_level", "disease_age", "topic_age", "baseline", "baseline_age"), 0.0),
         "stratum_effect": counts.stratum_expected,
         "topic_level": topic_cases,
-        "affinity": counts.evidence_information,
         "covariate_effect": counts.baseline_information.sum(0),
         "carryover": counts.carryover_information,
         "evidence_weight": counts.evidence_information.sum(1),

@@ -17,14 +17,19 @@ from dxtopics.models.topics.parameters import Layout
 _SMALLEST, _LARGEST = 0.02, 3.0
 # One update changes a scale by at most this factor, since the curvature that it rests on changes with the scale.
 _LONGEST_UPDATE = 2.0
-# Narrower parts of ψ's prior would hold each value in the part where it began.
-_NARROWEST = {"affinity": 0.25, "strong_sd": 0.7}
+# Narrower parts of ψ's prior, as evidence, would hold each value in the part where it began, in EM and in NUTS.
+_NARROWEST, _LEAST_STRONG_SPREAD = {"affinity": 0.25, "strong_sd": 0.7}, 0.3
+_OF_AFFINITY = ("affinity", "group_affinity", "strong_mean", "strong_sd")
 # With few strong values, their share, mean and spread lean on this many imagined ones, as the search began.
 _IMAGINED, _IMAGINED_MEAN, _IMAGINED_SD = 3.0, 2.5, 1.0
 
 
-def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collection[str]) -> Layout:
-    """The layout with new values of the named fields of its priors."""
+# 1 ÷ `evidence_slope` has a normal hyperprior about 1, and this range. A smaller change is not worth its pass.
+_SLOPE_SD, _SLOPES, _LEAST_SLOPE_CHANGE = 0.3, (0.4, 2.0), 0.03
+
+
+def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collection[str]) -> tuple[Layout, Floats]:
+    """The layout with new values of the named fields of its priors, and the z that gives the same model in it."""
     priors, values, determined = layout.design.priors, layout.values(z), curvature.determined()
     n_diseases = len(layout.design.diseases)
     affinity, strong = values["affinity"][:n_diseases], layout.mixture.strong(layout.split(z)["affinity"][:n_diseases])
@@ -40,9 +45,38 @@ def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collec
     squares = (
         strong * (affinity - layout.mixture.mean * layout.scales["affinity"]) ** 2
     ).sum() + _IMAGINED * _IMAGINED_SD**2
-    learned["strong_sd"] = math.sqrt(squares / ((strong * determined["affinity"]).sum() + _IMAGINED))
-    chosen = {name: max(float(learned[name]), _NARROWEST.get(name, -math.inf)) for name in names if name in learned}
-    return Layout(replace(layout.design, priors=priors.updated(chosen)))
+    spread = math.sqrt(squares / ((strong * determined["affinity"]).sum() + _IMAGINED))
+    learned["strong_sd"] = max(spread, _LEAST_STRONG_SPREAD * learned["strong_mean"])
+
+    slope = priors.slope("affinity", "evidence")
+    if "evidence_slope" in names:
+        constant = np.linalg.lstsq(layout.design.topic_basis, np.ones(layout.design.grid.count))[0]
+        factor = _factor_of_affinity(layout, z, strong, determined["topic_age"], constant)
+        # The evidence stays as it was, and f gives the hazards what ψ no longer does.
+        whole = layout.tables(z).level - values["topic_level"]
+        values["topic_age"] += (1 - factor) * whole[:, None] * constant[:, None]
+        values |= {name: values[name] * factor for name in _OF_AFFINITY if name in values}
+        learned |= {name: learned[name] * factor for name in _OF_AFFINITY if name in learned}
+        learned["evidence_slope"] = slope = slope / factor
+    narrowest = {name: value / slope for name, value in _NARROWEST.items()}
+    chosen = {name: max(float(learned[name]), narrowest.get(name, -math.inf)) for name in names if name in learned}
+    updated = Layout(replace(layout.design, priors=priors.updated(chosen)))
+    return updated, updated.standardise(values)
+
+
+def _factor_of_affinity(layout: Layout, z: Floats, strong: Floats, determined: Floats, constant: Floats) -> float:
+    """Newton's step for the slope, as a factor of ψ. If ψ is too large for the hazards, f is low wherever it is strong.
+
+    Args:
+        determined: (disease, component, topic) how far the data set f.
+        constant: (component,) the coefficients of an f that is 1 at every age.
+    """
+    inverse, step = 1 / layout.design.priors.slope("affinity", "evidence"), constant / layout.scales["topic_age"]
+    evidence = strong * layout.mixture.mean * layout.scales["affinity"] / inverse
+    gradient = (evidence * (step @ layout.split(z)["topic_age"])).sum() + (1 - inverse) / _SLOPE_SD**2
+    information = (evidence**2 * (step**2 @ determined)).sum() + _SLOPE_SD**-2
+    updated = float(np.clip(inverse + gradient / information, *_SLOPES))
+    return updated / inverse if abs(updated - inverse) > _LEAST_SLOPE_CHANGE else 1.0
 
 
 def _scale(scale: float, squares: float, determined: float) -> float:

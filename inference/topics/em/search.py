@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
+from dxtopics.inference.topics.em import repair
 from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.inference.topics.em.checkpoint import Checkpoint
 from dxtopics.inference.topics.em.stand_in import stand_in
@@ -29,6 +30,8 @@ _WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER, _WARM_PASSES = 200_000, 2, 6
 _CHEAP_PASS, _DEFAULT_RESTARTS = 1_000_000, 3
 # A restart that ends this many nats a diagnosis above the first start has found a better mode.
 _BETTER_MODE = 0.005
+# A repair takes these many steps under each of its relaxed priors. Twins get this many tries that fail.
+_RELAXED_STEPS, _TRIES = (30, 8), 2
 
 
 class _Settings(NamedTuple):
@@ -61,9 +64,9 @@ def fit_em(
         )
     settings = _Settings(tolerance * max(int(model.crude.cases.sum()), 1), max_iterations, accelerate)
     with progress_bar(progress) as advance:
-        search = _Search(model if client is None else model.on(client), settings, advance)
+        search = _Search(model if client is None else model.on(client), settings, seed, advance)
         try:
-            search.run(seed, restarts, start)
+            search.run(restarts, start)
         except KeyboardInterrupt:
             if not search.ascents:
                 raise
@@ -87,8 +90,8 @@ def _every(shard: Shard, step: int) -> Shard:
 class _Search:
     """Every ascent that one fit makes."""
 
-    def __init__(self, model: TopicModel, settings: _Settings, advance: Advance) -> None:
-        self.model, self.settings, self.advance = model, settings, advance
+    def __init__(self, model: TopicModel, settings: _Settings, seed: int, advance: Advance) -> None:
+        self.model, self.settings, self.advance, self.starts = model, settings, advance, Starts(model, seed)
         self.ascents: list[Ascent] = []
         self.everyone = stand_in(model, model.shards)
         enough = max(_WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER * Layout(model.design).size)
@@ -96,10 +99,10 @@ class _Search:
         self.thinning = min(ratio, max(10, ratio // 10)) if ratio >= 3 else 1
         self.stage, self.scales_frozen, self.interrupted = "", False, False
 
-    def run(self, seed: int, restarts: int, start: Fitted | None) -> None:
+    def run(self, restarts: int, start: Fitted | None) -> None:
         model, (nats, max_iterations, _) = self.model, self.settings
         layout = first_layout(model.design)
-        learned, starts = model.design.priors.learned, Starts(model, seed)
+        learned, starts = model.design.priors.learned, self.starts
         if start is None:
             first = self._warm_up(Checkpoint(layout, starts.draw(layout)), learned)
         else:
@@ -109,6 +112,8 @@ class _Search:
             first.learn_scales(learned, settled=self.thinning > 1)
         self.stage, self.scales_frozen = "climbing", True
         first.converge(nats, max_iterations)
+        if self.thinning == 1 and first.converged and (start is None or _was_interrupted(start, model)):
+            first = self._repaired(first, learned, nats)
         for number in range(1, restarts + 1):
             ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout, number)), ())
             self.stage = f"restart {number} of {restarts}"
@@ -120,6 +125,32 @@ class _Search:
             self.stage = "finishing with each stratum's own hazards"
             for ascent in self.ascents:
                 ascent.finish_on(model.shards, nats, max_iterations)
+
+    def _repaired(self, best: Ascent, learned: tuple[str, ...], nats: float) -> Ascent:
+        """The latest ascent, or a higher one that takes its place after twin topics are merged and ψ is let loose."""
+        if not self.settings.accelerate or not best.layout.mixture.share or best.layout.design.n_topics == 1:
+            return best
+        rng, failures = np.random.default_rng(self.starts.seed), 0
+        is_doubtful = not repair.was_foreseen(self.starts.clusters, repair.strong_values(best.layout, best.point.z))
+        for _ in range(best.layout.design.n_topics + _TRIES):
+            layout, z = best.layout, best.point.z
+            pair = repair.twins(repair.strong_values(layout, z))
+            if not (is_doubtful or pair) or failures == _TRIES:
+                break
+            self.stage, is_doubtful = "looking for overlooked topics", False
+            values = layout.values(repair.merged(layout, z, best.counts, pair, rng) if pair else z)
+            priors = (*repair.relaxed(layout), layout)
+            for each, steps in zip(priors, (*_RELAXED_STEPS, self.settings.max_iterations), strict=True):
+                trial = self._ascent(best.shards, Checkpoint(each, each.standardise(values)))
+                trial.converge(nats, steps)
+                values = each.values(trial.point.z)
+            gain = trial.point.log_posterior - best.point.log_posterior
+            failures += gain < nats
+            if gain > 0:
+                trial.learn_scales(learned, settled=True)
+                trial.converge(nats, self.settings.max_iterations)
+                self.ascents[-1] = best = trial
+        return best
 
     def _adopt(self, best: Ascent, learned: tuple[str, ...]) -> None:
         """Learn the scales again in a better mode, since those of a poor one mean little, and redo the rest."""
@@ -164,7 +195,8 @@ class _Search:
             warm = self._begin(stand_in(self.model, self.model.shards.map(_every, step)), origin)
             warm.learn_scales(learned)
             most = min(_WARM_PASSES * step, self.settings.max_iterations)
-            warm.converge(TOLERANCE * self.model.crude.cases.sum() / step, most)
+            warm.converge(nats := TOLERANCE * self.model.crude.cases.sum() / step, most)
+            warm = self._repaired(warm, learned, nats)
             ascent = self._begin(self.everyone, Checkpoint(warm.layout, warm.point.z))
             self.ascents.remove(warm)
             return ascent

@@ -71,6 +71,9 @@ def m_step(point: Height, curvature: Solver) -> Floats:
 
 def climb(shards: Parts, layout: Layout, point: Point, move: Floats, with_counts: bool = True) -> Point | None:
     """The E-step at the end of a move, shortened until the log posterior rises. None if it never does."""
+    # A topic that is nearly switched off asks for huge moves, which must not hold back all the others.
+    capped = move.clip(-_LONGEST_MOVE / layout.scale, _LONGEST_MOVE / layout.scale)
+    move = capped if point.gradient @ capped > 0 else move
     largest = float(np.abs(move * layout.scale).max())
     return line_search(point, move, largest, lambda step: e_step(shards, layout, point.z + step, with_counts))
 

@@ -202,6 +202,8 @@ class DiseaseInformation:
         shared = [np.arange(n_level, n_curve), at[0], np.full(n_topics, weight)]
         self.like = np.concatenate([np.arange(self.n_own), *shared])
         self.evidence = np.stack([at[0], np.full(n_topics, weight), len(self.like) - n_topics + np.arange(n_topics)])
+        on_evidence = np.array([design.priors.slope("affinity", "evidence"), 1, 1])
+        self.evidence_slopes = np.outer(on_evidence, on_evidence)[..., None]
 
     def _slopes(self, weights: Floats) -> Floats:
         """(age, term): the slopes of logit β, summed over topics with these weights (age, topic)."""
@@ -224,7 +226,7 @@ class DiseaseInformation:
         own[hazards, strata] = own[strata, hazards].T
         own[strata, strata] = cases.sum() * (np.outer(mean, mean) + np.diag(variance))
         block = own.take(self.like, 0).take(self.like, 1)
-        np.add.at(block, (self.evidence[:, None], self.evidence), np.tile(evidence, (3, 3, 1)))
+        np.add.at(block, (self.evidence[:, None], self.evidence), self.evidence_slopes * evidence)
         return block
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from dxtopics.cohort import hierarchy
 from dxtopics.models.topics.design import AgeGrid
-from dxtopics.models.topics.priors import FIXED_SCALES, STRONG
+from dxtopics.models.topics.priors import FIXED_SCALES, FROM_STRONG
 
 # A design as it is saved in JSON.
 type Settings = dict[str, Any]
@@ -22,7 +22,7 @@ def _from_version_1(settings: Settings, tree: xr.DataTree) -> None:
     # The processes over age had one covariance.
     tree["design"]["age_bases"] = tree["design"]["age_basis"].expand_dims(process=3)
     # ψ was one normal.
-    settings["priors"] |= STRONG | {"group_affinity": FIXED_SCALES["group_affinity"]}
+    settings["priors"] |= FROM_STRONG | {"group_affinity": FIXED_SCALES["group_affinity"]}
     tree.attrs["levels_pooled"] = 0
     codes = [*settings["diseases"], *settings["history_only"]]
     settings["groups"] = [(*hierarchy(code), "")[0] for code in codes]

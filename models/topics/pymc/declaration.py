@@ -20,6 +20,8 @@ from dxtopics.models.topics.pymc.likelihood import Declarers, Origin, observe
 from dxtopics.models.topics.pymc.ops import Tensor
 
 MAX_CELLS = 100_000_000
+# The slope belongs to the likelihood, which is compiled with it.
+_MAY_BE_RANDOM = [name for name in NUMBERS if name != "evidence_slope"]
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
@@ -52,7 +54,7 @@ def check_request(model: TopicModel, priors: Declarers, hyperpriors: Declarers) 
     kept = [name for name, shape in shapes.items() if 0 not in shape]
     for option, given, known, example in (
         ("priors", priors, DIMS, "lambda name, dims: pm.Laplace(name, 0, 0.5, dims=dims)"),
-        ("hyperpriors", hyperpriors, NUMBERS, "lambda name: pm.HalfNormal(name, 1)"),
+        ("hyperpriors", hyperpriors, _MAY_BE_RANDOM, "lambda name: pm.HalfNormal(name, 1)"),
     ):
         for name, function in given.items():
             if name not in known:

@@ -9,9 +9,10 @@ from sklearn.metrics import adjusted_rand_score
 from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
-from dxtopics.inference.topics.em import ascent, start
+from dxtopics.inference.topics.em import ascent, repair, start
 from dxtopics.inference.topics.em.clusters import NO_CLUSTER, Pairs
 from dxtopics.inference.topics.em.disease_blocks import DiseaseBlocks
+from dxtopics.models.topics.histories import new_people, replicate
 from dxtopics.models.topics.parameters import Layout
 
 
@@ -32,7 +33,7 @@ def fit_and_gain(people, diseases, clusters, per_person, n_topics):
 
 def test_hundreds_of_codes_give_topics_that_predict_new_people():
     fit, gain, truth = fit_and_gain(6000, 600, 23, 16, n_topics=24)
-    assert gain > 0.040
+    assert gain > 0.046
     assert adjusted_rand_score(truth[list(fit.design.diseases)], fit.assignments()) > 0.8
     assert fit.design.priors.strong_share == pytest.approx(1 / 24, rel=0.2)
     assert (fit.topics()["kind"] == "").sum() == 23
@@ -145,3 +146,44 @@ def test_the_sparse_prior_is_the_stated_mixture():
     assert np.mean([layout.values(layout.draw_prior(rng))["affinity"] for _ in range(500)]) == pytest.approx(
         0.5, abs=0.03
     )
+
+
+def from_the_prior(seed, people=6000, leading=1, **numbers):
+    """A cohort whose topics are very unequal, as drawn from a sparse prior, with its model and true z."""
+    priors = dx.Priors(disease_age=0.2, affinity=0.15, topic_age=0.1, strong_share=0.2, strong_mean=2.2, strong_sd=0.6)
+    template = dx.TopicModel(planted_cohort(300, 60, 4, seed=0)[0], 4, min_cases=0, bin_width=4, ages=(30, 82))
+    design = replace(template.design, base=np.full(60, -5.0), priors=priors.updated(numbers).fixed())
+    layout, rng = Layout(design), np.random.default_rng(seed)
+    z = layout.draw_prior(rng)
+    layout.split(z)["topic_level"][:] = 1
+    layout.split(z)["baseline"][:] = layout.split(z)["carryover"][:] = [leading, 0, 0, 0]
+    cohort = replicate(new_people(design, people, rng), design, layout.tables(z), rng)
+    return dx.TopicModel.from_design(cohort, replace(design, priors=dx.Priors())), layout, z
+
+
+@pytest.mark.parametrize("slope", [1, 2])
+def test_the_slope_of_the_evidence_is_learned(slope):
+    priors = topics_of(from_the_prior(0, 12_000, evidence_slope=slope)[0], restarts=0).design.priors
+    assert priors.evidence_slope == pytest.approx(slope, rel=0.2)
+    assert priors.strong_mean == pytest.approx(2.2, rel=0.2)
+
+
+def test_a_topic_that_the_start_overlooked_is_found(monkeypatch):
+    model, layout, z = from_the_prior(0, leading=2)
+
+    def found(fit):
+        """Each true topic's best correlation with a fitted one."""
+        fitted = fit.layout.values(fit.draws.centre)["affinity"]
+        return np.corrcoef(layout.values(z)["affinity"].T, fitted.T)[:4, 4:].max(1)
+
+    assert found(topics_of(model, restarts=0)).min() > 0.8
+    monkeypatch.setattr(repair, "twins", lambda _: None)
+    monkeypatch.setattr(repair, "was_foreseen", lambda *_: True)
+    assert found(topics_of(model, restarts=0)).min() < 0.5
+
+
+def test_twins_share_at_least_two_strong_diseases_and_half_of_them():
+    strong = np.array([[1, 1, 0], [1, 1, 0], [1, 0, 1], [0, 0, 1]], dtype=bool)
+    assert repair.twins(strong) == (0, 1)
+    assert repair.twins(strong[1:]) is None
+    assert repair.twins(np.vstack([strong, strong[[2, 2]]])[:, :2]) is None

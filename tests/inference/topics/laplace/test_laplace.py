@@ -135,7 +135,7 @@ def test_intervals_wait_until_needed_and_repeat(model, em):
 
 
 def test_a_large_model_has_draws_that_expect_the_observed_cases():
-    model = dx.TopicModel(planted_cohort(1000, 120, 3, seed=0)[0], 4, min_cases=5)
+    model = dx.TopicModel(planted_cohort(1000, 160, 3, seed=0)[0], 4, min_cases=5)
     fit = dx.fit(model, restarts=0)
     draws = fit.draws.for_intervals(20)
 
