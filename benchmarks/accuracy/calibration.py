@@ -3,10 +3,10 @@
 The design is that of a fit to a planted cohort of 120 diseases in 8 clusters. Cohorts are simulated from a truth,
 and fitted with the default priors. No fit is dropped for failing to converge or for finding other topics.
 
-prior     each cohort's truth is a draw from that fit's prior, so exact inference covers 90% on average
+prior     each cohort's truth is a draw from that fit's prior, in which some topics are too rare to be found
+even      the same, but the priors that set the topics' sizes are narrower, so that every topic has its cases
 planted   the truth is that fit itself
-shuffled  that fit with f shuffled among diseases and topics, so that f is unrelated to ψ, as the prior assumes
-weighted  truths from the prior, with a random tenth of the people weighted 20 times
+weighted  truths as for `even`, with a random tenth of the people weighted 20 times
 shared    one topic, one sex and ten diseases that share an age curve, half of them rare
 """
 
@@ -32,6 +32,7 @@ from dxtopics.models.topics.likelihood import run_pass
 from dxtopics.models.topics.parameters import Layout
 
 SCORES, NOISE = ["score1", "score2"], [f"noise{number}" for number in range(4)]
+EVEN = {"topic_level": 0.4, "baseline": 0.5, "baseline_age": 0.4, "carryover": 0.5, "covariate_effect": 0.3}
 
 
 def planted_truth(bin_width=4):
@@ -79,11 +80,10 @@ def some_people(model):
 
 
 def one_cohort(design, z, args, seed):
+    if args.study in ("even", "weighted"):
+        design = replace(design, priors=design.priors.updated(EVEN))
     rng, layout = np.random.default_rng(seed), Layout(design)
-    z = layout.draw_prior(rng) if args.study in ("prior", "weighted") else z.copy()
-    if args.study == "shuffled":
-        curves = layout.split(z)["topic_age"].swapaxes(1, 2)
-        curves[:] = rng.permutation(curves.reshape(-1, curves.shape[2])).reshape(curves.shape)
+    z = z if args.study == "planted" else layout.draw_prior(rng)
     cohort = replicate(new_people(design, args.people, rng), design, layout.tables(z), rng)
     if args.study == "weighted":
         cohort.people["weight"] = np.where(rng.random(len(cohort)) < 0.1, 20.0, 1.0)
@@ -99,7 +99,7 @@ def one_cohort(design, z, args, seed):
         row = {"method": method, "seed": seed}
         for name, bounds in bounds_of(fit, some).items():
             row[name] = np.mean((bounds[..., 1] <= truth[name]) & (truth[name] <= bounds[..., 2]))
-        if args.study in ("planted", "shuffled"):
+        if args.study == "planted":
             noise = fit.covariate_effects(0.999).loc[NOISE]
             row["noise beyond 3.29"] = ((noise["lower"] > 0) | (noise["upper"] < 0)).mean()
         yield row | {"trusted": all(each.name != "approximation" for each in fit.diagnose().problems)}
@@ -123,10 +123,10 @@ def shared_curve(args, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("study", choices=["prior", "planted", "shuffled", "weighted", "shared"])
+    parser.add_argument("study", choices=["prior", "even", "planted", "weighted", "shared"])
     parser.add_argument("--cohorts", type=int, default=20)
-    parser.add_argument("--people", type=int, default=10_000)
-    parser.add_argument("--bin-width", type=float, default=4)
+    parser.add_argument("--people", type=int, default=20_000)
+    parser.add_argument("--bin-width", type=float, default=1)
     parser.add_argument("--methods", nargs="+", default=["em", "advi"])
     args = parser.parse_args()
     warnings.simplefilter("ignore", dx.DxtopicsWarning)

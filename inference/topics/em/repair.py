@@ -9,17 +9,20 @@ from dataclasses import replace
 import numpy as np
 
 from dxtopics.arrays import Flags, Floats
-from dxtopics.models.topics.compiled.sums import Counts
+from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.models.topics.parameters import Layout
 
-# Two topics are twins if they share this much of their strong diseases, and at least this many.
-_TWIN_OVERLAP, _FEWEST_SHARED = 0.5, 2
+# Two topics are twins if the correlation of their ψ is this high, and this many standard errors.
+_TWIN_CORRELATION, _TWIN_ERRORS = 0.45, 3.0
+# A topic is flat if its ψ vary by less than this share of what the prior expects.
+_FLAT = 0.3
 # A start was poor if it held less than this share of the strong values that EM ended with.
 _FORESEEN = 0.8
 # Ordinary values of ψ with this share of the strong ones' mean as their scale leave no valley between the two.
 _NO_VALLEY = 0.3
-# A new topic starts with this much less log weight than the average one, and this much noise in ψ.
-_HEAD_START, _NOISE = 1.5, 0.3
+# A new topic starts with this much less log weight than the average one, or this much if it is to fade.
+_BEHIND, _FAR_BEHIND, _NOISE = 1.5, 5.0, 0.3
+_OF_THETA = ("baseline", "carryover", "baseline_age", "covariate_effect")
 
 
 def strong_values(layout: Layout, z: Floats) -> Flags:
@@ -32,27 +35,41 @@ def was_foreseen(start: Flags, end: Flags) -> bool:
     return bool((start.T.astype(float) @ end).max(0).sum() >= _FORESEEN * end.sum())
 
 
-def twins(strong: Flags) -> tuple[int, int] | None:
-    """The two topics that are most alike in their strong diseases, if they are twins."""
-    shared, sizes = np.triu(strong.T.astype(float) @ strong, 1), strong.sum(0)
-    overlap = (shared >= _FEWEST_SHARED) * shared / np.maximum(sizes[:, None] + sizes - shared, 1)
-    one, other = np.unravel_index(overlap.argmax(), overlap.shape)
-    return (int(one), int(other)) if overlap.max() >= _TWIN_OVERLAP else None
+def twins(layout: Layout, z: Floats) -> list[tuple[int, int]]:
+    """Pairs of topics whose ψ go together, the most alike first. Flat topics have only noise to compare."""
+    level = layout.tables(z).level
+    level = level - level.mean(0)
+    spread, mixture = level.std(0), layout.mixture
+    usual = layout.scales["affinity"] * np.sqrt(1 + mixture.share * mixture.mean**2)
+    scaled = level / np.where(spread > _FLAT * usual, spread, np.inf)
+    alike = np.triu(scaled.T @ scaled / len(level), 1)
+    least = max(_TWIN_CORRELATION, _TWIN_ERRORS / np.sqrt(len(level)))
+    return sorted(map(tuple, np.argwhere(alike > least).tolist()), key=lambda pair: -alike[pair])
 
 
-def merged(layout: Layout, z: Floats, counts: Counts, pair: tuple[int, int], rng: np.random.Generator) -> Floats:
-    """The z in which the commoner of two topics takes the time of both, and the other starts afresh."""
-    values, time = layout.values(z), counts.posterior.sum(0) / counts.posterior.sum() + 1e-12
+def merit(ascent: Ascent) -> float:
+    """The log posterior, less what twins gain by fitting noise: Schwarz's penalty for the rarer one's parameters."""
+    layout, cases = ascent.layout, ascent.counts.cases.sum((0, 1))
+    strong = strong_values(layout, ascent.point.z)
+    rarer = list({min(pair, key=lambda topic: cases[topic]) for pair in twins(layout, ascent.point.z)})
+    of_theta = sum(np.prod(layout.shapes[name][:-1]) for name in _OF_THETA)
+    return ascent.point.log_posterior - float((strong.sum(0) + of_theta)[rarer] @ np.log1p(cases[rarer])) / 2
+
+
+def merged(ascent: Ascent, pair: tuple[int, int], rng: np.random.Generator | None) -> Floats:
+    """The z in which the commoner of two topics takes the time of both. The other starts afresh, or with no `rng` fades."""
+    layout, z, time = ascent.layout, ascent.point.z, ascent.counts.posterior.sum(0) + 1e-12
+    values, time = layout.values(z), time / time.sum()
     freed, kept = sorted(pair, key=lambda topic: time[topic])
     potency = np.exp(layout.tables(z).level).mean(0)
     for name in ("baseline", "carryover"):
         values[name][kept] += np.log1p(time[freed] / time[kept])
-        values[name][freed] = values[name] @ time - _HEAD_START
+        values[name][freed] = values[name] @ time - (_BEHIND if rng else _FAR_BEHIND)
     for name in ("baseline_age", "covariate_effect"):
         values[name][:, freed] = values[name] @ time
     for name in {"topic_age", "group_affinity"} & values.keys():
         values[name][..., freed] = 0
-    values["affinity"][:, freed] = rng.normal(0, _NOISE, len(values["affinity"]))
+    values["affinity"][:, freed] = rng.normal(0, _NOISE, len(values["affinity"])) if rng else 0
     values["topic_level"][freed] = np.log(potency @ time)
     return layout.standardise(values)
 

@@ -30,7 +30,7 @@ _WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER, _WARM_PASSES = 200_000, 2, 6
 _CHEAP_PASS, _DEFAULT_RESTARTS = 1_000_000, 3
 # A restart that ends this many nats a diagnosis above the first start has found a better mode.
 _BETTER_MODE = 0.005
-# A repair takes these many steps under each of its relaxed priors. Twins get this many tries that fail.
+# A repair takes these many steps under each of its relaxed priors. After this many failures, a twin is left to fade.
 _RELAXED_STEPS, _TRIES = (30, 8), 2
 
 
@@ -118,7 +118,7 @@ class _Search:
             ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout, number)), ())
             self.stage = f"restart {number} of {restarts}"
             ascent.converge(nats, max_iterations)
-        best = max(self.ascents, key=lambda ascent: ascent.point.log_posterior)
+        best = max(self.ascents, key=repair.merit)
         if learned and best.point.log_posterior > first.point.log_posterior + _BETTER_MODE * model.crude.cases.sum():
             self._adopt(best, learned)
         if self.everyone is not model.shards:
@@ -128,23 +128,22 @@ class _Search:
 
     def _repaired(self, best: Ascent, learned: tuple[str, ...], nats: float) -> Ascent:
         """The latest ascent, or a higher one that takes its place after twin topics are merged and ψ is let loose."""
-        if not self.settings.accelerate or not best.layout.mixture.share or best.layout.design.n_topics == 1:
+        if not self.settings.accelerate or best.layout.design.n_topics == 1:
             return best
         rng, failures = np.random.default_rng(self.starts.seed), 0
         is_doubtful = not repair.was_foreseen(self.starts.clusters, repair.strong_values(best.layout, best.point.z))
         for _ in range(best.layout.design.n_topics + _TRIES):
-            layout, z = best.layout, best.point.z
-            pair = repair.twins(repair.strong_values(layout, z))
-            if not (is_doubtful or pair) or failures == _TRIES:
+            layout, pairs = best.layout, repair.twins(best.layout, best.point.z)
+            if not (is_doubtful or pairs) or failures > _TRIES:
                 break
-            self.stage, is_doubtful = "looking for overlooked topics", False
-            values = layout.values(repair.merged(layout, z, best.counts, pair, rng) if pair else z)
-            priors = (*repair.relaxed(layout), layout)
-            for each, steps in zip(priors, (*_RELAXED_STEPS, self.settings.max_iterations), strict=True):
+            self.stage, is_doubtful, afresh = "looking for overlooked topics", False, failures < _TRIES
+            values = layout.values(repair.merged(best, pairs[0], rng if afresh else None) if pairs else best.point.z)
+            stages = zip(repair.relaxed(layout), _RELAXED_STEPS, strict=True) if afresh else ()
+            for each, steps in (*stages, (layout, self.settings.max_iterations)):
                 trial = self._ascent(best.shards, Checkpoint(each, each.standardise(values)))
                 trial.converge(nats, steps)
                 values = each.values(trial.point.z)
-            gain = trial.point.log_posterior - best.point.log_posterior
+            gain = repair.merit(trial) - repair.merit(best)
             failures += gain < nats
             if gain > 0:
                 trial.learn_scales(learned, settled=True)
@@ -206,7 +205,7 @@ class _Search:
         whole = [
             ascent for ascent in self.ascents if ascent.shards in (self.everyone, self.model.shards)
         ] or self.ascents
-        best = max(whole, key=lambda ascent: ascent.point.log_posterior)
+        best = max(whole, key=repair.merit)
         cases = [ascent.counts.cases.sum(1).T for ascent in whole]
         reference = cases[whole.index(best)]
         history = xr.Dataset(

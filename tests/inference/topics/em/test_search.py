@@ -126,6 +126,8 @@ def test_a_disease_block_is_inverted_exactly():
                 slopes = np.concatenate([shared[t], np.outer(own[t], weights).ravel()])
                 dense += count * np.outer(slopes, slopes)
         np.testing.assert_allclose(np.append(steps[0][d], steps[1][d]), np.linalg.solve(dense, gradient[d]))
+        with_affinity = np.linalg.inv(dense)[3:, 3:7].reshape(2, 4, 4).diagonal(axis1=1, axis2=2)
+        np.testing.assert_allclose(blocks.covariances()[d], with_affinity)
         np.testing.assert_allclose(np.append(variances[0][d], variances[1][d]), np.diag(np.linalg.inv(dense)))
 
 
@@ -177,13 +179,16 @@ def test_a_topic_that_the_start_overlooked_is_found(monkeypatch):
         return np.corrcoef(layout.values(z)["affinity"].T, fitted.T)[:4, 4:].max(1)
 
     assert found(topics_of(model, restarts=0)).min() > 0.8
-    monkeypatch.setattr(repair, "twins", lambda _: None)
+    monkeypatch.setattr(repair, "twins", lambda *_: [])
     monkeypatch.setattr(repair, "was_foreseen", lambda *_: True)
     assert found(topics_of(model, restarts=0)).min() < 0.5
 
 
-def test_twins_share_at_least_two_strong_diseases_and_half_of_them():
-    strong = np.array([[1, 1, 0], [1, 1, 0], [1, 0, 1], [0, 0, 1]], dtype=bool)
-    assert repair.twins(strong) == (0, 1)
-    assert repair.twins(strong[1:]) is None
-    assert repair.twins(np.vstack([strong, strong[[2, 2]]])[:, :2]) is None
+def test_twins_are_topics_with_alike_affinities_that_are_not_flat():
+    _, layout, z = from_the_prior(0, people=50)
+    assert repair.twins(layout, z) == []
+    affinity = layout.split(z)["affinity"]
+    affinity[:, 3] = 0.8 * affinity[:, 1] + 1
+    assert repair.twins(layout, z) == [(1, 3)]
+    affinity[:, [1, 3]] *= 0.1
+    assert repair.twins(layout, z) == []
