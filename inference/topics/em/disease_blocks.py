@@ -84,13 +84,6 @@ class DiseaseBlocks:
             alone.shape
         )
 
-    def covariances(self) -> Floats:
-        """(disease, term, topic): the inverse's entries between each of a topic's terms and its first, ψ."""
-        reaction = self.reaction.reshape(*self.reaction.shape[:2], self.own_inverse.shape[1], -1)
-        return np.asarray(
-            self.own_inverse[:, 0] + np.einsum("dmik,dmk->dik", reaction, self.shared_inverse @ reaction[:, :, 0])
-        )
-
 
 def _gram(slopes: Floats, weights: Floats) -> Floats:
     """(n, term, term): Σ over ages of the outer product of `slopes`, for each row of `weights` (n, age)."""

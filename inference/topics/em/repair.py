@@ -57,7 +57,10 @@ def merit(ascent: Ascent) -> float:
 
 
 def merged(ascent: Ascent, pair: tuple[int, int], rng: np.random.Generator | None) -> Floats:
-    """The z in which the commoner of two topics takes the time of both. The other starts afresh, or with no `rng` fades."""
+    """The z in which the commoner of two topics takes the time of both. The other starts afresh, or fades.
+
+    It fades if there is no `rng`.
+    """
     layout, z, time = ascent.layout, ascent.point.z, ascent.counts.posterior.sum(0) + 1e-12
     values, time = layout.values(z), time / time.sum()
     freed, kept = sorted(pair, key=lambda topic: time[topic])

@@ -26,8 +26,8 @@ _IMAGINED, _IMAGINED_MEAN, _IMAGINED_SD = 3.0, 2.5, 1.0
 
 # 1 ÷ `evidence_slope` has a normal hyperprior about 1, and this range. A smaller change is not worth its pass.
 _SLOPE_SD, _SLOPES, _LEAST_SLOPE_CHANGE = 0.3, (0.4, 2.0), 0.03
-# The blocks' covariances are off by up to this share, which would add up where the data say little about the slope.
-_COVARIANCE_ERROR = 0.25
+# Strong values tell the slope once their mean is the second of these, in ordinary scales. Up to the first it stays 1.
+_DISTINCT = (3.0, 5.0)
 
 
 def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collection[str]) -> tuple[Layout, Floats]:
@@ -53,9 +53,9 @@ def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collec
     slope = priors.slope("affinity", "evidence")
     if "evidence_slope" in names:
         constant = np.linalg.lstsq(layout.design.topic_basis, np.ones(layout.design.grid.count))[0]
-        whole = layout.tables(z).level - values["topic_level"]
-        factor = _factor_of_affinity(layout, z, curvature, whole, constant)
+        factor = _factor_of_affinity(layout, z, strong, determined["topic_age"], constant)
         # The evidence stays as it was, and f gives the hazards what ψ no longer does.
+        whole = layout.tables(z).level - values["topic_level"]
         values["topic_age"] += (1 - factor) * whole[:, None] * constant[:, None]
         values |= {name: values[name] * factor for name in _OF_AFFINITY if name in values}
         learned |= {name: learned[name] * factor for name in _OF_AFFINITY if name in learned}
@@ -66,21 +66,19 @@ def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collec
     return updated, updated.standardise(values)
 
 
-def _factor_of_affinity(layout: Layout, z: Floats, curvature: Curvature, whole: Floats, constant: Floats) -> float:
-    """Newton's step for the slope, as a factor of ψ. If ψ is too large for the hazards, f is low wherever ψ is high.
+def _factor_of_affinity(layout: Layout, z: Floats, strong: Floats, determined: Floats, constant: Floats) -> float:
+    """Newton's step for the slope, as a factor of ψ. If ψ is too large for the hazards, f is low wherever it is strong.
 
     Args:
-        whole: (disease, topic) ψ, with the part that its pools share.
+        determined: (disease, component, topic) how far the data set f.
         constant: (component,) the coefficients of an f that is 1 at every age.
     """
     inverse, step = 1 / layout.design.priors.slope("affinity", "evidence"), constant / layout.scales["topic_age"]
-    # The mean of ψ × f over the posterior. At the mode they share any excess of cases, and so seem to go together.
-    covariance = layout.scales["affinity"] * (step @ curvature.blocks.covariances()[:, 1:]).sum()
-    product = (whole * (step @ layout.split(z)["topic_age"])).sum() + covariance
-    doubt = _COVARIANCE_ERROR * abs(covariance)
-    gradient = (product - np.clip(product, -doubt, doubt)) / inverse + (1 - inverse) / _SLOPE_SD**2
-    information = (np.square(whole / inverse) * (step**2 @ curvature.determined()["topic_age"])).sum() + _SLOPE_SD**-2
-    updated = float(np.clip(inverse + gradient / information, *_SLOPES))
+    evidence = strong * layout.mixture.mean * layout.scales["affinity"] / inverse
+    gradient = (evidence * (step @ layout.split(z)["topic_age"])).sum() + (1 - inverse) / _SLOPE_SD**2
+    information = (evidence**2 * (step**2 @ determined)).sum() + _SLOPE_SD**-2
+    trust = np.interp(layout.mixture.mean, _DISTINCT, (0, 1))
+    updated = float(np.clip(1 + trust * (inverse + gradient / information - 1), *_SLOPES))
     return updated / inverse if abs(updated - inverse) > _LEAST_SLOPE_CHANGE else 1.0
 
 

@@ -126,8 +126,6 @@ def test_a_disease_block_is_inverted_exactly():
                 slopes = np.concatenate([shared[t], np.outer(own[t], weights).ravel()])
                 dense += count * np.outer(slopes, slopes)
         np.testing.assert_allclose(np.append(steps[0][d], steps[1][d]), np.linalg.solve(dense, gradient[d]))
-        with_affinity = np.linalg.inv(dense)[3:, 3:7].reshape(2, 4, 4).diagonal(axis1=1, axis2=2)
-        np.testing.assert_allclose(blocks.covariances()[d], with_affinity)
         np.testing.assert_allclose(np.append(variances[0][d], variances[1][d]), np.diag(np.linalg.inv(dense)))
 
 
