@@ -23,6 +23,7 @@ _K_MEANS_ROUNDS, _SWEEPS = 15, 6
 _CLEAR_GAP = 2
 # The nats that a factor between two clusters must gain.
 _LINK_COST = 5.0
+_GROUP_PEOPLE = 20
 
 
 def pair_counts(shard: Shard, design: Design) -> tuple[Floats, Floats]:
@@ -31,7 +32,9 @@ def pair_counts(shard: Shard, design: Design) -> tuple[Floats, Floats]:
     has = sparse.csr_array((np.ones(len(shard.code)), shard.code, shard.record_start), (len(shard.row), size + 1))[
         :, :size
     ]
-    members = sparse.csr_array((has.sum(1) - 1, np.arange(len(shard.row)), shard.group_start))
+    # In a group of one or two people, their own pairs would all be expected. So neighbouring small groups count as one.
+    starts = shard.group_start[np.unique(shard.group_start[:-1] // _GROUP_PEOPLE, return_index=True)[1]]
+    members = sparse.csr_array((has.sum(1) - 1, np.arange(len(shard.row)), np.append(starts, len(shard.row))))
     partners = (members @ has).toarray()
     observed = (has.T @ has).toarray()
     return observed, (partners.T / np.maximum(partners.sum(1), 1)) @ partners

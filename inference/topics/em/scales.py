@@ -25,13 +25,18 @@ _IMAGINED, _IMAGINED_MEAN, _IMAGINED_SD = 3.0, 2.5, 1.0
 
 
 # 1 ÷ `evidence_slope` has a normal hyperprior about 1, and this range. A smaller change is not worth its pass.
-_SLOPE_SD, _SLOPES, _LEAST_SLOPE_CHANGE = 0.3, (0.4, 2.0), 0.03
+_SLOPE_SD, _SLOPES, _LEAST_SLOPE_CHANGE, _LEAST_FINE_CHANGE = 0.3, (0.4, 2.0), 0.03, 0.01
 # Strong values tell the slope once their mean is the second of these, in ordinary scales. Up to the first it stays 1.
 _DISTINCT = (3.0, 5.0)
 
 
-def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collection[str]) -> tuple[Layout, Floats]:
-    """The layout with new values of the named fields of its priors, and the z that gives the same model in it."""
+def update_scales(
+    layout: Layout, z: Floats, curvature: Curvature, names: Collection[str], fine: bool = False
+) -> tuple[Layout, Floats]:
+    """The layout with new values of the named fields of its priors, and the z that gives the same model in it.
+
+    A `fine` update makes smaller changes of the slope too. It is for passes that cost little.
+    """
     priors, values, determined = layout.design.priors, layout.values(z), curvature.determined()
     n_diseases = len(layout.design.diseases)
     affinity, strong = values["affinity"][:n_diseases], layout.mixture.strong(layout.split(z)["affinity"][:n_diseases])
@@ -54,6 +59,7 @@ def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collec
     if "evidence_slope" in names:
         constant = np.linalg.lstsq(layout.design.topic_basis, np.ones(layout.design.grid.count))[0]
         factor = _factor_of_affinity(layout, z, strong, determined["topic_age"], constant)
+        factor = factor if abs(factor - 1) / slope > (_LEAST_FINE_CHANGE if fine else _LEAST_SLOPE_CHANGE) else 1.0
         # The evidence stays as it was, and f gives the hazards what ψ no longer does.
         whole = layout.tables(z).level - values["topic_level"]
         values["topic_age"] += (1 - factor) * whole[:, None] * constant[:, None]
@@ -79,7 +85,7 @@ def _factor_of_affinity(layout: Layout, z: Floats, strong: Floats, determined: F
     information = (evidence**2 * (step**2 @ determined)).sum() + _SLOPE_SD**-2
     trust = np.interp(layout.mixture.mean, _DISTINCT, (0, 1))
     updated = float(np.clip(1 + trust * (inverse + gradient / information - 1), *_SLOPES))
-    return updated / inverse if abs(updated - inverse) > _LEAST_SLOPE_CHANGE else 1.0
+    return updated / inverse
 
 
 def _scale(scale: float, squares: float, determined: float) -> float:
