@@ -138,10 +138,11 @@ class Ascent:
         if point.counts is not None:
             self.curvature, self.counts = Curvature(layout, point.z, point.counts), point.counts
 
-    def learn_scales(self, names: Sequence[str], settled: bool = False) -> None:
+    def learn_scales(self, names: Sequence[str], settled: bool = False, fine_rounds: int = 0) -> None:
         """Alternate steps with updates of the named scales, until an update is small and the fit has settled.
 
-        A run that starts from another fit is `settled` already.
+        A run that starts from another fit is `settled` already. Up to `fine_rounds` more rounds then follow the slope,
+        for as long as it creeps on by smaller steps.
         """
         while names and self.checkpoint.rounds < _SCALE_ROUNDS:
             before_round = self.gained[-1]
@@ -152,9 +153,11 @@ class Ascent:
                 continue
             old, point = self.layout, self.counted()
             assert point.counts is not None
-            new, z = update_scales(old, point.z, Curvature(old, point.z, point.counts), names)
+            is_fine = self.checkpoint.rounds >= _SCALE_ROUNDS - fine_rounds
+            new, z = update_scales(old, point.z, Curvature(old, point.z, point.counts), names, is_fine)
             ratio = old.scale / new.scale
-            if new.design.priors.evidence_slope == old.design.priors.evidence_slope:
+            same_slope = new.design.priors.evidence_slope == old.design.priors.evidence_slope
+            if same_slope:
                 self.state = new, Point(z, point.log_likelihood, point.score / ratio, point.counts, *new.log_prior(z))
             else:
                 # f makes up for the new slope only as far as its basis holds a constant.
@@ -165,7 +168,8 @@ class Ascent:
             before, after = vars(old.design.priors), vars(new.design.priors)
             small = (abs(after[name] - before[name]) < _SETTLED_MOVE + _SETTLED_SHARE * after[name] for name in names)
             is_last = all(small) and gain < _TOO_FAR_TO_FREEZE and (settled or self.iterations >= _SETTLING_STEPS)
-            rounds = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1
+            rounds = max(_SCALE_ROUNDS - fine_rounds if is_last else 0, self.checkpoint.rounds + 1)
+            rounds = _SCALE_ROUNDS if is_fine and same_slope else rounds
             memory = tuple((step, change) for step, change, _ in self.acceleration.steps) if self.acceleration else ()
             self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, memory, tuple(self.gained))
 
