@@ -27,7 +27,7 @@ _PEOPLE_PER_PAIR_OF_SHARDS = 50_000
 _PARTS, _CELLS_FOR_RANGES, _MANY_GROUPS = 8, 8_000, 100
 # A part costs about one person-bin for each disease × age, and this many more. It must hold this many times that.
 _BINS_A_CALL, _WORTH = 2_000, 5
-_NO_PACES = np.empty((0, 1))
+_NO_PACES = np.empty(0)
 _AGE_AXES: dict[type, dict[str, int]] = {
     Tables: {name: dims.index("age") for name, dims in TABLE_DIMS.items() if "age" in dims},
     Counts: {"cases": 1, "expected": 1, "prior": 0, "posterior": 0, "baseline_information": 0},

@@ -120,17 +120,23 @@ class Ascent:
                 return
 
     def finish_on(self, shards: Parts, nats: float, max_iterations: int) -> None:
-        """Go from a stand-in to the likelihood itself, and step on unless the gradient promises next to nothing."""
-        layout, was_converged, used = self.layout, self.converged, len(self.trace) - 1
-        self.converged = False
+        """Go from a stand-in to the likelihood itself, and step on there.
+
+        The stand-in's verdict stands once the gradient promises next to nothing, unless the steps prove it far off.
+        """
+        layout, was_converged, most = self.layout, self.converged, max_iterations - (len(self.trace) - 1)
+        move, self.converged = self.acceleration.move if self.acceleration else m_step, False
         self.shards, self.state = shards, (layout, e_step(shards, layout, self.point.z))
         self.trace = [self.point.log_posterior]
-        self._refresh()
-        move = self.acceleration.move if self.acceleration else m_step
-        promised = float(self.point.gradient @ move(self.point, self.curvature)) / 2
-        self.converged = was_converged and promised < _NEXT_TO_NOTHING * nats
-        if not self.converged:
-            self.converge(nats, max_iterations - used)
+        while was_converged and self.trace[-1] - self.trace[0] < nats:
+            self._refresh()
+            if self.point.gradient @ move(self.point, self.curvature) / 2 < _NEXT_TO_NOTHING * nats:
+                self.converged = True
+                return
+            self._may_be_last = True
+            if len(self.trace) > most or not self.step():
+                break
+        self.converge(nats, most - (len(self.trace) - 1))
 
     def _refresh(self) -> None:
         """Take up the counts of the current point, if it has any."""

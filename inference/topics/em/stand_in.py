@@ -2,8 +2,10 @@
 
 The kernel works out disease × age × topic hazards for every group, which costs as much as dozens of people. Here the
 groups of one sex share the hazards of their mean. A group then differs in two ways only. Each of its diagnoses is more
-likely by that disease's ratio to the mean, and under each topic it has a *pace*: the mean of those ratios over the
-diseases that the topic gives it, which multiplies its log chance of no diagnosis.
+likely by that disease's ratio to the mean. And it has a *pace*, the mean of those ratios over the cases that it would
+expect, which multiplies its log chance of being spared the other diseases.
+
+A pace for each topic would be closer, but its weights would depend on the hazards, and EM climbs away on the error.
 """
 
 from functools import reduce
@@ -73,14 +75,13 @@ class _Merged:
         first: (stratum,) the contrasts of the first group.
         steps: (group, stratum) how each group's contrasts differ from those, and `square_steps` how their squares do.
         expected: (group, disease) the cases that age and sex alone would give, in the time at risk.
-        at_risk: (group, 1) their share of those that all the time followed would give.
+        usual: (group,) their sum over the diseases that the groups can have.
         cases: (disease,) the cases that occurred, and `case_steps` (stratum, disease) the sum of their `steps`.
-        ages: (disease, age) the share of the expected cases at each age, and `crude` their mean log hazard.
     """
 
     def __init__(self, shard: Shard, hazards: Floats) -> None:
         (n_groups, n_diseases), owner, self.group = shard.eligible.shape, shard.owner, shard.group
-        self.starts, self.first = shard.group_start[:-1], shard.contrasts[0].copy()
+        self.first = shard.contrasts[0].copy()
         self.people = shard._replace(
             group_start=shard.group_start[[0, -1]], contrasts=np.ones((1, 1)), eligible=shard.eligible[:1]
         )
@@ -101,12 +102,10 @@ class _Merged:
         whole, until = followed.clip(_TINY) @ hazards.T, shard.exit[owner]
         held = by_cell(cumulative(until) - cumulative(shard.active.clip(shard.entry[owner], until)))
         self.expected = (whole - held).clip(_TINY)
-        self.totals, self.at_risk = self.expected.sum(0), (self.expected.sum(1) / whole.sum(1)).clip(max=1)[:, None]
+        self.totals = self.expected.sum(0)
         cases = by_cell(shard.is_event)
         self.cases, self.case_steps = cases.sum(0), (self.steps.T @ cases).toarray()
-        self.ages = hazards * followed.sum(0).clip(_TINY)
-        self.ages /= self.ages.sum(1, keepdims=True)
-        self.crude = (self.ages * np.log(hazards)).sum(1)
+        self.usual = self.expected @ self.people.eligible[0] + _TINY
 
     def sums(self, design: Design, tables: Tables, with_counts: bool) -> Sums:
         # (group, disease): `expected` × the group's ratio to the first group. The mean ratio sets the shared hazards.
@@ -116,31 +115,21 @@ class _Merged:
         totals = scaled.sum(0)
         log_mean = np.log(totals / self.totals)
         offsets = self.first @ tables.stratum + log_mean
-        # (disease, topic): the shared hazard as a multiple of the one for age and sex.
-        log_multiple = offsets + (self.ages * tables.common).sum(1) - self.crude
-        multiple = np.exp(tables.level + log_multiple[:, None]) * self.people.eligible.T
-        # (group, topic): the topic's cases with the group's ratios, over those with the mean's.
-        per_mean, usual = multiple * np.exp(-log_mean)[:, None], self.expected @ multiple + _TINY
-        ratio = scaled @ per_mean / usual
+        per_mean = np.exp(-log_mean) * self.people.eligible[0]
+        paces = scaled @ per_mean / self.usual
 
-        shared, paces = tables._replace(stratum=offsets[None]), (1 + self.at_risk * (ratio - 1))[self.group]
-        found = run_pass(self.people, design, shared, COUNTS if with_counts else GRADIENT, paces)
+        shared = tables._replace(stratum=offsets[None])
+        found = run_pass(self.people, design, shared, COUNTS if with_counts else GRADIENT, paces[self.group])
         for_cases = np.vdot(self.case_steps, tables.stratum) - self.cases @ log_mean
         log_likelihood = float(self.people.weight @ found.log_likelihood + for_cases)
 
-        # The chain rule, back through the lines above. d_x is the gradient for x, or for log x if x is a product.
-        pull = np.add.reduceat(found.pace_gradient, self.starts) * self.at_risk / usual
-        d_per_mean = per_mean * (scaled.T @ pull)
-        d_multiple = d_per_mean - multiple * (self.expected.T @ (pull * ratio))
-        d_offsets = found.gradient.stratum[0] + d_multiple.sum(1)
-        d_log_mean = d_offsets - self.cases - d_per_mean.sum(1)
-        d_scaled = np.column_stack([pull, np.ones(len(pull))]) @ np.vstack([per_mean.T, d_log_mean / totals])
+        # The chain rule, back through the lines above. `d_scaled` is the gradient for the logarithm of `scaled`.
+        pull, d_offsets = np.bincount(self.group, found.pace_gradient) / self.usual, found.gradient.stratum[0]
+        d_log_mean = d_offsets - self.cases - per_mean * (pull @ scaled)
+        d_scaled = np.column_stack([pull, np.ones(len(pull))]) @ np.vstack([per_mean, d_log_mean / totals])
         d_scaled *= scaled
-        gradient = found.gradient._replace(
-            common=found.gradient.common + self.ages * d_multiple.sum(1, keepdims=True),
-            level=found.gradient.level + d_multiple,
-            stratum=np.outer(self.first, d_offsets) + self.steps.T @ d_scaled + self.case_steps,
-        )
+        d_stratum = np.outer(self.first, d_offsets) + self.steps.T @ d_scaled + self.case_steps
+        gradient = found.gradient._replace(stratum=d_stratum)
         if not with_counts:
             return Sums(log_likelihood, gradient, None)
         # `d_scaled` is minus the cases that each group is expected to have.

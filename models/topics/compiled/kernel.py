@@ -68,6 +68,8 @@ class _Bins(NamedTuple):
     likelihood: Rows  # of the bin's diagnoses under each topic
     posterior: Rows  # E[u] × weighted time
     pull: Rows  # the gradient for each topic's weight
+    paced: Rows  # `posterior` × the person's pace; the same array if there are no paces
+    log_spared: Rows  # with paces, what they multiply: the log chance of no other diagnosis, per unit of time
 
 
 class _Stay(NamedTuple):
@@ -97,7 +99,7 @@ class _Work(NamedTuple):
 
     weights: Weights
     is_topic: Rows  # (1,) zero in the spare lanes
-    paces: Rows  # (person,) or empty
+    paces: Floats  # (person,) or empty
     bins: _Bins
     chance: Floats  # (person,) the factor of their likelihood whose logarithm is still to be taken
     detail: int
@@ -107,15 +109,16 @@ class _Work(NamedTuple):
 def run_kernel(lanes: Lanes, tables: Tables, basis: Floats, people: Shard, detail: int, paces: Floats) -> Pass:
     """One serial pass over a shard. `basis` is the design's topic basis.
 
-    `paces` (person, topic) multiply each person's log chance of no diagnosis. The model itself has none, and no rows.
+    `paces` (person,) multiply a person's log chance of being spared the diseases that they do not get. They serve
+    a stand-in for the model, which itself gives an empty array.
     """
     (n_diseases, n_ages), n_topics = tables.common.shape, tables.level.shape[1]
     found = empty_pass(lanes, tables, len(people.row), len(paces), detail)
     tile = empty_tile(lanes, n_diseases, n_ages, len(tables.stratum))
     size, curves = len(tile.quiet.array), hazard_curves(lanes, tables, basis)
-    is_topic, by_age = padded(lanes, np.ones((1, n_topics))), (size,)
-    bins = _Bins(zeros(lanes, by_age), zeros(lanes, by_age), zeros(lanes, by_age), zeros(lanes, by_age))
-    work = _Work(topic_weights(lanes, tables), is_topic, padded(lanes, paces), bins, np.ones(len(people.row)), detail)
+    is_topic, rows = padded(lanes, np.ones((1, n_topics))), [zeros(lanes, (size,)) for _ in range(6)]
+    bins = _Bins(rows[0], rows[1], rows[2], rows[3], rows[4 if len(paces) else 2], rows[5])
+    work = _Work(topic_weights(lanes, tables), is_topic, paces, bins, np.ones(len(people.row)), detail)
     for start in range(0, n_ages, size):
         stop = min(start + size, n_ages)
         open_tile(tile, start, stop, curves, is_topic[0])
@@ -162,13 +165,15 @@ def _visit(
         stay = _Stay(i, start, first, last, entry, exit_, people.mortal[i], people.weight[i], death)
         personal = covariate_factor(lanes, work.weights, people.covariates, i)
         records = _weigh_whole_bins(tile, stay, work, personal, people)
+        if len(work.paces):
+            _apply_pace(tile, stay, work, people, records)
         d_personal = _apply_bayes(lanes, tile, stay, work, personal, people, records, found, in_range)
         for column in range(people.covariates.shape[1]):
             rolled()
             found.gradient.covariate[column] += people.covariates[i, column] * d_personal
+        if len(work.paces):
+            _credit_pace(lanes, tile, stay, work, found)
         _credit_records(lanes, tile, stay, work, people, records.end, found)
-        if len(work.paces.array):
-            _credit_pace(tile, stay, work, found)
         if work.detail >= COUNTS:
             _count_activation(stay, work, personal, found)
 
@@ -182,16 +187,15 @@ def _shares(stay: _Stay, age: int) -> tuple[float, float]:
 
 @inlined
 def _weigh_whole_bins(tile: Tile, stay: _Stay, work: _Work, personal: Vector, people: Shard) -> _Records:
-    """Fill in the topics' weights, and each bin's likelihood as if the bin were whole."""
+    """Fill in the topics' weights, and each bin's likelihood as if the bin were whole.
+
+    With paces, the likelihood is left without the new diagnoses, for `_apply_pace` to finish.
+    """
     i, start, first, last, one = np.uint64(stay.person), stay.start, stay.first, stay.last, np.uint64(1)
     prior, likelihood, weights = work.bins.prior, work.bins.likelihood, work.weights
     for t in range(first, last):
         rolled()
-        prior[t - start] = baseline_weight(weights, personal, t)
-        if len(work.paces.array):
-            likelihood[t - start] = exp(work.paces[i] * tile.log_quiet[t - start])
-        else:
-            likelihood[t - start] = tile.quiet[t - start]
+        prior[t - start], likelihood[t - start] = baseline_weight(weights, personal, t), tile.quiet[t - start]
     begin = end = events = np.uint64(people.record_start[i])
     records_end = np.uint64(people.record_start[i + one])
     while end < records_end and people.active[end] <= last:
@@ -200,7 +204,8 @@ def _weigh_whole_bins(tile: Tile, stay: _Stay, work: _Work, personal: Vector, pe
         if known <= first:
             events += one
         elif d <= stay.death:
-            likelihood[known - 1 - start] *= odds(tile, d, known - 1 - start)
+            its = odds(tile, d, known - 1 - start)
+            likelihood[known - 1 - start] *= 1.0 + its if len(work.paces) else its
         for t in range(max(first, known), last):
             rolled()
             prior[t - start] += evidence_weight(weights, evidence, onset, t)
@@ -253,12 +258,30 @@ def _apply_bayes(
 
 
 @inlined
-def _credit_pace(tile: Tile, stay: _Stay, work: _Work, found: Pass) -> None:
-    """Add the gradient for a person's pace, and let their time at risk count by it."""
+def _apply_pace(tile: Tile, stay: _Stay, work: _Work, people: Shard, records: _Records) -> None:
+    """Raise the chance of being spared to the person's pace, and multiply it by β for each new diagnosis."""
+    bins = work.bins
     for s in range(stay.first - stay.start, stay.last - stay.start):
         rolled()
-        found.pace_gradient[stay.person] += work.bins.posterior[s] * tile.log_quiet[s]
-        tile.exposure[s] += work.bins.posterior[s] * (work.paces[stay.person] - 1.0)
+        bins.log_spared[s] = log(bins.likelihood[s])
+        bins.likelihood[s] = exp(work.paces[stay.person] * bins.log_spared[s])
+    for r in range(records.events, records.end):
+        if people.disease[r] <= stay.death:
+            s = people.active[r] - 1 - stay.start
+            its = odds(tile, people.disease[r], s)
+            bins.likelihood[s] *= its / (1.0 + its)
+
+
+@inlined
+def _credit_pace(lanes: Lanes, tile: Tile, stay: _Stay, work: _Work, found: Pass) -> None:
+    """Add the gradient for a person's pace, and let their time at risk count by it."""
+    bins, pulled = work.bins, full(lanes, 0.0)
+    for s in range(stay.first - stay.start, stay.last - stay.start):
+        rolled()
+        bins.paced[s] = bins.posterior[s] * work.paces[stay.person]
+        pulled += bins.posterior[s] * bins.log_spared[s]
+        tile.exposure[s] += bins.paced[s] - bins.posterior[s]
+    found.pace_gradient[stay.person] += total(pulled)
 
 
 @inlined
@@ -268,8 +291,6 @@ def _by_logarithms(
     """The likelihood of a bin that is partial or very improbable, and the log of the factor taken out of it."""
     (observed, at_risk_of_death), s, disease = _shares(stay, age), age - stay.start, people.disease
     terms, spared, is_topic = tile.log_quiet[s], full(lanes, 1.0), work.is_topic[0]
-    if len(work.paces.array):
-        terms *= work.paces[stay.person]
     for r in range(records.begin, records.end):
         if people.active[r] <= age:
             spared += spared * odds(tile, disease[r], s)
@@ -278,10 +299,15 @@ def _by_logarithms(
     terms = (terms + log(spared)) * observed
     if at_risk_of_death < observed:
         terms += (observed - at_risk_of_death) * log1p(odds(tile, stay.death, s))
+    log_spared = terms
     for r in range(records.events, records.end):
         if people.active[r] == age + 1 and disease[r] <= stay.death:
             at_risk = at_risk_of_death if disease[r] == stay.death else observed
-            terms += log(expm1(at_risk * log1p(at_least(odds(tile, disease[r], s), _LOWEST_ODDS))))
+            rate = at_risk * log1p(at_least(odds(tile, disease[r], s), _LOWEST_ODDS))
+            terms, log_spared = terms + log(expm1(rate)), log_spared + rate
+    if len(work.paces):
+        work.bins.log_spared[s] = log_spared * (1 / observed)
+        terms += (work.paces[stay.person] - 1.0) * log_spared
     # The spare lanes must not count as the highest.
     highest = largest(terms + (is_topic - 1.0) * 1e300)
     return exp((terms - highest) * is_topic), highest
@@ -292,11 +318,12 @@ def _credit_records(
     lanes: Lanes, tile: Tile, stay: _Stay, work: _Work, people: Shard, end: np.uint64, found: Pass
 ) -> None:
     """Share each new diagnosis among the topics, take later time out of its risk set, and credit its evidence."""
-    start, first, last, posterior, weights = stay.start, stay.first, stay.last, work.bins.posterior, work.weights
+    start, first, last, weights = stay.start, stay.first, stay.last, work.weights
+    posterior, paced = work.bins.posterior, work.bins.paced
     for t in range(first, min(math.ceil(stay.mortal), last)):
         rolled()
         observed, at_risk_of_death = _shares(stay, t)
-        tile.removed[stay.death, t - start] += (1 - at_risk_of_death / observed) * posterior[t - start]
+        tile.removed[stay.death, t - start] += (1 - at_risk_of_death / observed) * paced[t - start]
         tile.has_removed[stay.death] = True
     for r in range(np.uint64(people.record_start[stay.person]), end):
         d, code, onset, known = people.disease[r], people.code[r], people.onset[r], people.active[r]
@@ -306,6 +333,8 @@ def _credit_records(
             case, at_risk = posterior[s] * (1 / observed), at_risk_of_death if d == stay.death else observed
             if work.detail >= COUNTS:
                 found.counts.certainty[d] += case * case * (1 / stay.weight)
+            if len(work.paces):
+                tile.removed[d, s] += (paced[s] - posterior[s]) * (at_risk / observed)
             if at_risk < 1:
                 its = at_least(odds(tile, d, s), _LOWEST_ODDS)
                 case *= at_risk * its / ((1.0 + its) * (0.0 - expm1(-at_risk * log1p(its))))
@@ -317,7 +346,7 @@ def _credit_records(
             from_record = work.bins.pull[t - start] * evidence_weight(weights, evidence, onset, t)
             pulled += from_record
             found.gradient.decay[lag(t, onset)] += folded(from_record)
-            tile.removed[d, t - start] += posterior[t - start]
+            tile.removed[d, t - start] += paced[t - start]
         found.gradient.evidence[code] += pulled
         tile.has_removed[d] = True
         if work.detail >= COUNTS:

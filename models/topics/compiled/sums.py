@@ -34,7 +34,7 @@ class Pass(NamedTuple):
     counts: Counts
     prior: Floats  # (person, age, topic) Θ; NaN outside follow-up
     posterior: Floats  # (person, age, topic) E[u]
-    pace_gradient: Floats  # (person, topic)
+    pace_gradient: Floats  # (person,) of the weighted sum
 
 
 @compiled
@@ -66,7 +66,7 @@ def empty_pass(lanes: Lanes, tables: Tables, n_people: int, n_paces: int, detail
     prior, posterior = zeros(lanes, (shown, n_ages)), zeros(lanes, (shown, n_ages))
     prior.array.fill(np.nan)
     posterior.array.fill(np.nan)
-    return Pass(np.zeros(n_people), gradient, counts, prior, posterior, zeros(lanes, (n_paces,)))
+    return Pass(np.zeros(n_people), gradient, counts, prior, posterior, np.zeros(n_paces))
 
 
 @compiled
@@ -98,7 +98,7 @@ def unpadded_pass(found: Pass, n_topics: int) -> Pass:
         ),
         _unpadded(found.prior, n_topics),
         _unpadded(found.posterior, n_topics),
-        _unpadded(found.pace_gradient, n_topics),
+        found.pace_gradient,
     )
 
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 from topic_oracle import awkward_model, dense_log_likelihood, planted_cohort
 
 import dxtopics as dx
 from dxtopics.inference.topics.em import ascent, search, stand_in
 from dxtopics.inference.topics.em.steps import e_step
+from dxtopics.models.topics.likelihood import run_pass
 from dxtopics.models.topics.parameters import Layout
 
 
@@ -54,6 +56,17 @@ def test_it_is_exact_where_the_levels_do_not_differ():
     assert found == pytest.approx(e_step(model.shards, layout, z).log_likelihood, abs=1e-9)
 
 
+@pytest.mark.parametrize("level", [5.0, 30.0])
+def test_a_slow_pace_gains_nothing_from_huge_hazards(level):
+    """A likelihood that could pass 1 would lead EM off to infinity."""
+    model, z = awkward_model(5)
+    tables = Layout(model.design).tables(z)
+    for shard in model.shards.items:
+        paces = np.full(len(shard.row), 0.01)
+        found = run_pass(shard, model.design, tables._replace(level=tables.level + level), paces=paces)
+        assert found.log_likelihood.max() <= 0
+
+
 def test_only_many_groups_are_merged(model, crossed):
     assert stand_in.stand_in(model, model.shards) is model.shards
     assert stand_in.stand_in(crossed, crossed.shards) is not crossed.shards
@@ -63,7 +76,7 @@ def test_only_many_groups_are_merged(model, crossed):
 def test_a_fit_ends_where_one_without_it_does(crossed, tolerance, monkeypatch):
     fit = dx.fit(crossed, tolerance=tolerance, restarts=0, direct_effects=False)
     monkeypatch.setattr(search, "stand_in", lambda model, shards: shards)
-    exact = dx.fit(crossed, start=fit, tolerance=1e-6, direct_effects=False)
+    exact = dx.fit(crossed, restarts=0, tolerance=1e-6, direct_effects=False)
     assert fit.converged and peak(exact) - peak(fit) < 2 * tolerance * crossed.crude.cases.sum()
     z, some = fit.draws.centre, crossed.cohort.take(range(3))
     assert peak(fit) == pytest.approx(e_step(crossed.shards, fit.layout, z).log_posterior, rel=1e-12)
@@ -89,3 +102,11 @@ def test_an_interrupted_fit_continues(crossed, monkeypatch):
         stopped = dx.fit(crossed, restarts=0)
     assert not stopped.converged
     assert dx.fit(crossed, start=stopped, restarts=0, direct_effects=False).converged
+
+
+def test_groups_of_one_or_two_people_do_not_hide_the_clusters():
+    (cohort, truth), rng = planted_cohort(3000, 30, 3, seed=2), np.random.default_rng(0)
+    levels = {name: rng.permutation(len(cohort)) % count for name, count in (("practice", 200), ("centre", 22))}
+    model = dx.TopicModel(dx.Cohort(cohort.people.assign(**levels), cohort.diagnoses), 4, strata=list(levels))
+    assigned = dx.fit(model, restarts=0, direct_effects=False).assignments()
+    assert adjusted_rand_score(truth[assigned.index], assigned) > 0.9
