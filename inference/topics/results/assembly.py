@@ -21,6 +21,13 @@ from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.at_risk import SEX_LEVELS
 
+_IDENTIFIED_DIMS = {
+    "loadings": ("topic", "disease"),
+    "population_activation": ("reference_age", "topic"),
+    "hazard": ("topic", "disease", "reference_age"),
+    "covariate_effect": ("covariate", "topic"),
+}
+
 
 def _aligned_draws(model: TopicModel, draws: Floats, labels_of: Floats | None) -> Iterator[tuple[Floats, Counts]]:
     """Each draw and its counts, with topics named as at the point `labels_of`. A chain may switch labels."""
@@ -91,12 +98,6 @@ def assemble(
     identified = {
         name: np.reshape(each, (n_chains, n_draws, *each[0].shape)) for name, each in found.items() if each[0].size
     }
-    identified_dims = {
-        "loadings": ("topic", "disease"),
-        "population_activation": ("reference_age", "topic"),
-        "hazard": ("topic", "disease", "reference_age"),
-        "covariate_effect": ("covariate", "topic"),
-    }
     theta, expected_u = quantities.mean_activation(time) * hidden
     aggregates = {
         "cases": ("disease", model.crude.cases),
@@ -109,7 +110,7 @@ def assemble(
     }
     tree = xr.DataTree.from_dict(
         {
-            "posterior": by_draw(identified, identified_dims),
+            "posterior": by_draw(identified, _IDENTIFIED_DIMS),
             "parameters": by_draw(layout.values(np.reshape(aligned, chains.shape)), layout.dims),
             "aggregates": xr.Dataset(aggregates, {dim: coords[dim] for dim in ("sex", "disease", "age", "topic")}),
             **groups,
