@@ -67,6 +67,7 @@ def fit(
     batch_size: Annotated[int | None, Option(metavar="N", help="The people in a minibatch of ADVI.")] = None,
     start: Annotated[Path | None, Option(metavar="FILE", help="A saved fit to continue from.")] = None,
     direct_effects: Annotated[bool, Option(help="Fit direct effects after the topics.")] = True,
+    intervals: Annotated[bool, Option(help="Work out EM's intervals, which take longer than the fit.")] = True,
     seed: Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same fit.")] = 0,
 ) -> None:
     """Fit disease topics to a cohort, print them, and save the fit. Exits with 3 if the fit has not converged."""
@@ -112,7 +113,9 @@ def fit(
             # The sampler would find this mode itself, but could not then hand it back when it is stopped.
             given["start"] = progress(dx.fit(model, seed=seed, direct_effects=False))
         result = progress(dx.fit(model, method.value, seed=seed, direct_effects=direct_effects, **given))
-        result.save(out)
+        result.save(out, intervals=intervals)
+    # Without its people, a fit does not work out intervals just to check them.
+    result = result if intervals else dx.Fit(result.design, result.idata)
     print(result, *result.diagnose().problems, f"Saved {out}", sep="\n\n")
     if not result.converged:
         raise SystemExit(3)
@@ -122,11 +125,10 @@ def fit(
 def _kept_if_stopped(out: Path) -> Iterator[Callable[["Fit"], "Fit"]]:
     """Yield a function that takes each fit as it is reached. An interrupt saves the last, and stops the command."""
     from dxtopics.inference.topics.em.interrupts import finished
-    from dxtopics.inference.topics.fit import Fit
 
     reached: list[Fit] = []
 
-    def progress(result: Fit) -> Fit:
+    def progress(result: "Fit") -> "Fit":
         reached.append(result)
         return finished(result)
 
@@ -134,7 +136,7 @@ def _kept_if_stopped(out: Path) -> Iterator[Callable[["Fit"], "Fit"]]:
         yield progress
     except KeyboardInterrupt:
         if reached:
-            # Without its people a fit skips its intervals, which could take longer than a scheduler waits.
-            Fit(reached[-1].design, reached[-1].idata).save(out)
+            # Intervals could take longer than a scheduler waits.
+            reached[-1].save(out, intervals=False)
             print(f"Saved the fit so far in {out}. Continue with --start {out}", file=sys.stderr)
         raise

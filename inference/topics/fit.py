@@ -80,11 +80,16 @@ class Fit(Fitted):
     initvals = binding.initvals
     to_arviz = binding.to_arviz
 
-    def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = False) -> None:
-        """Write one NetCDF file. It holds nothing about any one person, unless `log_likelihood` asks for that group."""
+    def save(self, path: str | os.PathLike[str], *, log_likelihood: bool = False, intervals: bool = True) -> None:
+        """Write one NetCDF file. It holds nothing about any one person, unless `log_likelihood` asks for that group.
+
+        An EM fit first works out its intervals, which take longer than the fit did. `intervals=False` skips that, and
+        the saved fit then gives estimates alone.
+        """
         check_writable(path, "fit")
         try:
-            self.draws.prepare()
+            if intervals:
+                self.draws.prepare()
         # Such as a cluster that has closed. Whatever the cause, the fit itself must not be lost.
         except Exception as error:
             warnings.warn(f"The fit is saved without intervals. {error}", DxtopicsWarning, stacklevel=2)

@@ -147,6 +147,15 @@ def test_a_large_model_has_draws_that_expect_the_observed_cases():
     assert cases(draws - draws.mean(0) + fit.draws.centre) > 1.04
 
 
+def test_intervals_can_be_left_out_of_a_saved_fit(model, tmp_path):
+    fit = dx.fit(model, restarts=0, direct_effects=False)
+    fit.save(tmp_path / "fit.nc", intervals=False)
+    loaded = dx.load(tmp_path / "fit.nc")
+    assert "laplace" not in fit.idata and loaded.hazards().equals(fit.hazards())
+    with pytest.raises(dx.DxtopicsError, match="saved without intervals"):
+        loaded.hazards(0.9)
+
+
 def test_a_model_too_large_for_intervals_still_saves(model, tmp_path, monkeypatch):
     monkeypatch.setattr(block_module, "MAX_CELLS", 10)
     fit = dx.fit(model, restarts=0)
