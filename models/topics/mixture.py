@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Flags, Floats
 from dxtopics.models.topics.priors import Priors
 
 
@@ -34,14 +34,17 @@ class Mixture(NamedTuple):
         """The chance that each value is a strong one."""
         return np.asarray(0.5 + 0.5 * np.tanh(self.log_odds(z) / 2)) if self.share else np.zeros(z.shape)
 
-    def excess(self, z: Floats) -> tuple[float, Floats]:
-        """The log density less that of standard normals, and its gradient."""
+    def excess(self, z: Floats, strong: Flags | None = None) -> tuple[float, Floats]:
+        """The log density less that of standard normals, and its gradient. `strong` gives each value's part."""
         if not self.share:
             return 0.0, np.zeros(z.shape)
-        odds = self.log_odds(z)
+        odds, ordinary = self.log_odds(z), z.size * math.log1p(-self.share)
+        slope = z - (z - self.mean) / self.sd**2
+        if strong is not None:
+            return float(odds @ strong) + ordinary, strong * slope
         smaller = np.exp(-np.abs(odds))
-        total = float((np.maximum(odds, 0) + np.log1p(smaller)).sum()) + z.size * math.log1p(-self.share)
-        return total, np.where(odds > 0, 1, smaller) / (1 + smaller) * (z - (z - self.mean) / self.sd**2)
+        total = float((np.maximum(odds, 0) + np.log1p(smaller)).sum()) + ordinary
+        return total, np.where(odds > 0, 1, smaller) / (1 + smaller) * slope
 
     def precision(self, z: Floats) -> Floats:
         """The two normals' precisions, weighted by the chance of each. Unlike the true curvature, it is positive."""

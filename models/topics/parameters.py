@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dxtopics.arrays import Floats, Ints
+from dxtopics.arrays import Flags, Floats, Ints
 from dxtopics.errors import DxtopicsError
 from dxtopics.models.topics.compiled.tables import TABLE_DIMS, Tables
 from dxtopics.models.topics.design import Design
@@ -134,10 +134,10 @@ class Layout:
         """A gradient with respect to the tables, as one with respect to z."""
         return np.asarray(self.scale * self.join(pull_back(self.design, of_tables)))
 
-    def log_prior(self, z: Floats) -> tuple[float, Floats]:
-        """The log density of the prior, and its gradient."""
+    def log_prior(self, z: Floats, strong: Flags | None = None) -> tuple[float, Floats]:
+        """The log density of the prior, and its gradient. With `strong`, jointly with these ψ being the strong ones."""
         at, gradient = self.slices["affinity"], -z
-        excess, slope = self.mixture.excess(z[at])
+        excess, slope = self.mixture.excess(z[at], strong)
         gradient[at] += slope
         return excess - 0.5 * (float(z @ z) + len(z) * math.log(2 * math.pi)), gradient
 

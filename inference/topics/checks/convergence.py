@@ -15,7 +15,7 @@ from dxtopics.inference.topics.results.fitted import Fitted
 HIGHEST_R_HAT, LOWEST_ESS = 1.01, 400
 _HIGHEST_MISFIT, _HIGHEST_MISSED_WIDTH = 1.0, 1.25
 _IDENTIFIED = ("loadings", "population_activation", "hazard", "covariate_effect")
-# Chains are lengthened by this much more than seems needed, since another stretch must tune again.
+# Chains are lengthened by this much more than seems needed, since the verdict costs a pass a draw.
 _MARGIN = 1.3
 
 

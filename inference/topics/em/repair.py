@@ -44,7 +44,7 @@ def twins(layout: Layout, z: Floats) -> list[tuple[int, int]]:
     scaled = level / np.where(spread > _FLAT * usual, spread, np.inf)
     alike = np.triu(scaled.T @ scaled / len(level), 1)
     least = max(_TWIN_CORRELATION, _TWIN_ERRORS / np.sqrt(len(level)))
-    return sorted(map(tuple, np.argwhere(alike > least).tolist()), key=lambda pair: -alike[pair])
+    return sorted(((int(one), int(other)) for one, other in np.argwhere(alike > least)), key=lambda pair: -alike[pair])
 
 
 def merit(ascent: Ascent) -> float:

@@ -1,106 +1,134 @@
-"""One stretch of NUTS chains, by nutpie, each from a given point."""
+"""Chains of NUTS draws, with their tuning, in threads."""
 
+import math
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-import nutpie
 import xarray as xr
 
 from dxtopics.arrays import Floats
 from dxtopics.inference.topics.progress import Advance
-from dxtopics.inference.topics.sampling.target import Target
+from dxtopics.inference.topics.sampling.ridges import Ridges
+from dxtopics.inference.topics.sampling.target import Modes, Point
+from dxtopics.inference.topics.sampling.trajectories import Statistics, next_draw
 from dxtopics.models.topics.people.parts import thread_count
 
-# nutpie's names for what ArviZ reads, as PyMC spells them.
-_STATISTICS = {
-    "diverging": "diverging",
-    "energy": "energy",
-    "logp": "lp",
-    "depth": "tree_depth",
-    "maxdepth_reached": "reached_max_treedepth",
-    "n_steps": "n_steps",
-    "step_size": "step_size",
-    "mean_tree_accept": "acceptance_rate",
-}
-_POLLING_SECONDS = 0.2
 # On an exactly normal posterior steps would grow to π, and each would merely mirror the last draw.
-_LONGEST_STEP = 0.7
+_FIRST_STEP, _LONGEST_STEP, _JITTER = 0.2, 0.7, 0.15
+# The coordinates are centred and scaled afresh at these shares of the tuning, from the latest half of its draws.
+_RESCALINGS, _FEWEST_TO_RESCALE = (0.2, 0.4, 0.7), 8
+# The step's log moves by this many times the excess acceptance, less and less as tuning goes on.
+_STEP_GAIN, _STEP_DELAY, _STEP_DECAY = 3.0, 5, 0.7
+# Jumps between modes may cost this many times as much as paths do.
+_JUMPS_A_STEP = 2
 
 
 class Settings(NamedTuple):
-    """Options of `nutpie.sample`."""
+    """What a chain is tuned for."""
 
-    draws: int
     tune: int
     target_accept: float
-    mindepth: int = 0
+    ridges: Ridges
 
 
-def run_chains(
-    target: Target, starts: Floats, settings: Settings, rng: np.random.Generator, advance: Advance
-) -> xr.Dataset:
-    """The draws `white` (chain, draw, coordinate) and their statistics, from white starts (chain, coordinate).
+class Chain:
+    """One chain. It walks in x, where the white coordinates are its mode's centre + ridges(`shift` + `scale` · x).
 
-    nutpie cannot tell a chain where to start, so each is a run of its own.
+    Attributes:
+        jumps: How many jumps between modes a draw may try.
+        offsets: (draw, coordinate) the last stretch's draws, each less its mode's centre.
     """
-    seeds, stop = rng.integers(2**31, size=len(starts)), threading.Event()
-    done, total = [0] * len(starts), len(starts) * (settings.tune + settings.draws)
 
-    def run(chain: int) -> xr.Dataset:
-        def report(states: list[nutpie.ChainProgress]) -> None:
-            done[chain] = states[0].finished_draws
-            advance(f"NUTS: draw {sum(done):,} of {total:,}")
+    def __init__(self, modes: Modes, white: Floats, rng: np.random.Generator) -> None:
+        self.modes, self.rng, self.step = modes, rng, _FIRST_STEP
+        self.shift, self.scale = np.zeros(len(white)), np.ones(len(white))
+        self.point = Point(white, *modes.density(white))
+        self.tuned_for: Settings | None = None
+        self.jumps, self.offsets = 0, np.zeros((0, len(white)))
 
-        sampler = nutpie.sample(
-            _compiled(target, starts[chain]),
-            **settings._asdict(),
-            chains=1,
-            cores=1,
-            seed=int(seeds[chain]),
-            save_warmup=False,
-            progress_bar=False,
-            progress_callback=report,
-            blocking=False,
-            # Steps follow a standard normal's path exactly, so only the posterior's departure from it limits them.
-            # Far out along a ridge that departure is large, and ordinary steps do better.
-            exact_normal_trajectory=not settings.mindepth,
-            max_step_size=_LONGEST_STEP,
-        )
-        while not stop.is_set():
-            try:
-                trace = sampler.wait(timeout=_POLLING_SECONDS)
-            except TimeoutError:
-                continue
-            statistics = trace["sample_stats"].to_dataset()[list(_STATISTICS)].rename(_STATISTICS)
-            white = ("chain", "draw", "coordinate"), trace["posterior"]["white"].to_numpy()
-            stretch: xr.Dataset = statistics.assign(white=white).drop_vars(["chain", "draw"]).drop_attrs()
-            return stretch
-        sampler.cancel()
-        return xr.Dataset()
+    def draw(self, ridges: Ridges) -> Statistics:
+        self.point = self.modes.jump(self.point, self.jumps, self.rng)
+        centre, stretch, (white, value, gradient) = self.modes.centre, ridges.stretch, self.point
 
-    with ThreadPoolExecutor(min(len(starts), thread_count())) as pool:
+        def density(x: Floats) -> tuple[float, Floats]:
+            value, gradient = self.modes.density(centre + stretch(self.shift + self.scale * x))
+            return value, self.scale * stretch(gradient)
+
+        start = Point((stretch(white - centre, -1) - self.shift) / self.scale, value, self.scale * stretch(gradient))
+        step = self.step * self.rng.uniform(1 - _JITTER, 1 + _JITTER)
+        (x, value, gradient), statistics = next_draw(density, start, step, self.rng)
+        self.point = Point(centre + stretch(self.shift + self.scale * x), value, stretch(gradient / self.scale, -1))
+        return statistics
+
+    def run(self, draws: int, settings: Settings, drawn: "_Counter") -> xr.Dataset:
+        """The draws `white` (draw, at) and their statistics. It tunes first, unless it has for these settings."""
+        # A divergent path may overflow, and a density that is not finite is taken as the divergence that it is.
+        with np.errstate(all="ignore"):
+            if self.tuned_for is not settings:
+                self._tune(settings, drawn)
+            (white, self.offsets), statistics = (np.empty((draws, len(self.scale))) for _ in range(2)), []
+            for number in range(draws):
+                statistics.append(self.draw(settings.ridges))
+                white[number], self.offsets[number] = self.point.x, self.point.x - self.modes.centre
+                drawn.add()
+        columns = zip(Statistics._fields, zip(*statistics, strict=True), strict=True)
+        return xr.Dataset({name: ("draw", list(each)) for name, each in columns} | {"white": (("draw", "at"), white)})
+
+    def _tune(self, settings: Settings, drawn: "_Counter") -> None:
+        rescalings = {round(share * settings.tune) for share in _RESCALINGS}
+        offsets, gradients, lengths, log_steps = [], [], [], []
+        for number in range(1, settings.tune + 1):
+            statistics = self.draw(settings.ridges)
+            gain = _STEP_GAIN / (number + _STEP_DELAY) ** _STEP_DECAY
+            self.step = min(self.step * math.exp(gain * _excess(statistics, settings)), _LONGEST_STEP)
+            offsets.append(settings.ridges.stretch(self.point.x - self.modes.centre, -1))
+            gradients.append(settings.ridges.stretch(self.point.gradient))
+            lengths.append(statistics.n_steps)
+            log_steps.append(math.log(self.step))
+            self.jumps = round(_JUMPS_A_STEP * np.mean(lengths[number // 2 :]))
+            if number in rescalings and number // 2 >= _FEWEST_TO_RESCALE:
+                self._rescale(np.array(offsets[number // 2 :]), np.array(gradients[number // 2 :]))
+            drawn.add(tuning=True)
+        self.step = math.exp(np.mean(log_steps[max(rescalings) :]))
+        self.tuned_for = settings
+
+    def _rescale(self, offsets: Floats, gradients: Floats) -> None:
+        """Make each coordinate's gradient as near to a standard normal's as can be. This needs few draws."""
+        if (offsets.std(0) > 0).all() and (gradients.std(0) > 0).all():
+            self.scale = np.sqrt(offsets.std(0) / gradients.std(0))
+            self.shift = offsets.mean(0) + self.scale**2 * gradients.mean(0)
+
+
+def _excess(statistics: Statistics, settings: Settings) -> float:
+    """How much more was accepted than asked for. Near a target of 1, a small shortfall is a large error."""
+    return max((statistics.acceptance_rate - settings.target_accept) / math.sqrt(4 * (1 - settings.target_accept)), -1)
+
+
+class _Counter:
+    """Reports the progress of all chains, and ends them once it is stopped."""
+
+    def __init__(self, total: int, advance: Advance) -> None:
+        self.done, self.total, self.advance, self.stopped = 0, total, advance, threading.Event()
+
+    def add(self, tuning: bool = False) -> None:
+        if self.stopped.is_set():
+            raise KeyboardInterrupt
+        self.done += not tuning
+        self.advance(f"NUTS: {'tuning, after ' * tuning}draw {self.done:,} of {self.total:,}")
+
+
+def run_chains(chains: Sequence[Chain], draws: int, settings: Settings, advance: Advance) -> xr.Dataset:
+    """One more stretch of every chain: `white` (chain, draw, at) and the statistics."""
+    drawn = _Counter(len(chains) * draws, advance)
+    with ThreadPoolExecutor(min(len(chains), thread_count())) as pool:
         try:
-            return xr.concat(list(pool.map(run, range(len(starts)))), "chain")
+            stretch: xr.Dataset = xr.concat(
+                list(pool.map(lambda one: one.run(draws, settings, drawn), chains)), "chain"
+            )
+            return stretch
         finally:
             # After an error or an interrupt, the other chains must not run on.
-            stop.set()
-
-
-def _compiled(target: Target, start: Floats) -> nutpie.compiled_pyfunc.PyFuncModel:
-    def density(white: Floats) -> tuple[float, Floats]:
-        # A divergent path may overflow; nutpie takes a density that is not finite as the divergence it is.
-        with np.errstate(all="ignore"):
-            return target.density(white)
-
-    model: nutpie.compiled_pyfunc.PyFuncModel = nutpie.compiled_pyfunc.from_pyfunc(
-        target.size,
-        lambda: density,
-        lambda *_: lambda white: {"white": white.copy()},
-        [np.dtype(float)],
-        [(target.size,)],
-        ["white"],
-        make_initial_point_fn=lambda _: start.copy(),
-    )
-    return model
+            drawn.stopped.set()

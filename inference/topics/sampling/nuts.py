@@ -1,6 +1,6 @@
 """Fitting by NUTS: chains that start around the EM mode, and run on until they agree."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,22 @@ import xarray as xr
 from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.checks.convergence import LOWEST_ESS, Mixing, with_verdict
+from dxtopics.inference.topics.laplace.subsets import regrouped
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_counts
-from dxtopics.inference.topics.sampling.chains import Settings, run_chains
-from dxtopics.inference.topics.sampling.target import Attributes, Target
+from dxtopics.inference.topics.sampling.chains import Chain, Settings, run_chains
+from dxtopics.inference.topics.sampling.ridges import Ridges
+from dxtopics.inference.topics.sampling.target import Attributes, OneMode, Target
 from dxtopics.inference.topics.sampling.whitened import MOST_KEPT, Whitened, check_draws_fit, find_mode, is_of
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts, thread_count
 
 _CHAINS, _FIRST_DRAWS, _MAX_DRAWS = 4, 800, 12_800
-_CAREFUL_ACCEPT = 0.97
-# Chains creep if their least effective size is below this share of their draws.
-_CREEPING, _DEEPEST = 0.05, 9
+_CAREFUL_ACCEPTS = (0.9, 0.97, 0.995)
+# Chains creep if their least effective size is below this share of their draws. It is worth starting again if they
+# have found a ridge that is this many times as wide as they were tuned for.
+_CREEPING, _MUCH_WIDER = 0.1, 2.5
 
 
 def fit_nuts(
@@ -30,9 +33,9 @@ def fit_nuts(
     seed: int = 0,
     draws: int | None = None,
     max_draws: int | None = None,
-    tune: int = 150,
+    tune: int = 100,
     chains: int | None = None,
-    target_accept: float = 0.9,
+    target_accept: float = 0.8,
     start: Fitted | None = None,
     progress: bool | None = None,
 ) -> Fitted:
@@ -54,7 +57,7 @@ def fit_nuts(
         check_draws_fit(model, n_chains * (draws or _FIRST_DRAWS))
         posterior = Whitened(find_mode(model, start, seed, progress))
         names = [name for name in model.design.priors.learned if 0 not in posterior.layout.shapes.get(name, (0,))]
-    parts = (_InThisThread if n_chains >= thread_count() else LocalParts)(shards.items)
+    parts = (_InThisThread if n_chains >= thread_count() else LocalParts)(regrouped(shards.items).items)
     target = posterior.with_free_scales(parts, names)
     return run_nuts(
         target,
@@ -75,9 +78,9 @@ def run_nuts(
     seed: int = 0,
     draws: int | None = None,
     max_draws: int | None = None,
-    tune: int = 150,
+    tune: int = 100,
     chains: int | None = None,
-    target_accept: float = 0.9,
+    target_accept: float = 0.8,
     last: Floats | None = None,
     progress: bool | None = None,
 ) -> Fitted:
@@ -91,11 +94,16 @@ def run_nuts(
     rng = np.random.default_rng([seed, 0 if last is None else int(np.abs(last).sum() * 1e6)])
     starts = rng.standard_normal((chains or _CHAINS, target.size)) if last is None else last
     budget = min(max_draws or draws or _MAX_DRAWS, MOST_KEPT // starts.size)
-    settings, stretches = Settings(draws or min(_FIRST_DRAWS, max_draws or _FIRST_DRAWS), tune, target_accept), []
+    first = length = draws or min(_FIRST_DRAWS, max_draws or _FIRST_DRAWS)
+    settings, stretches = Settings(tune, target_accept, Ridges.none(target.size)), []
+    running = [
+        Chain(target.modes(start) if target.modes else OneMode(target), start, its)
+        for start, its in zip(starts, rng.spawn(len(starts)), strict=True)
+    ]
     attrs: Attributes = {"method": "nuts", "converged": True, "seed": seed, "tune": tune}
     with progress_bar(progress) as advance:
         while True:
-            stretches.append(run_chains(target, starts, settings, rng, advance))
+            stretches.append(run_chains(running, length, settings, advance))
             stretches = [kept := xr.concat(stretches, "draw")]
             starts, so_far = kept["white"].to_numpy()[:, -1].copy(), kept.sizes["draw"]
             statistics = kept.drop_vars("white")
@@ -106,24 +114,25 @@ def run_nuts(
             fit = target.result(np.apply_along_axis(target.position, -1, kept["white"].to_numpy()), groups, attrs)
             mixing = Mixing.of(fit)
             more = min(mixing.draws_wanted(), budget - so_far)
-            retuned = _retuned(settings, statistics, mixing) if budget - so_far >= settings.draws else settings
-            if retuned != settings:
+            retuned = _retuned(settings, running, statistics, mixing) if budget - so_far >= first else settings
+            if retuned is not settings:
                 # What was drawn so far becomes warm-up.
-                settings, stretches, budget = retuned, [], budget - so_far
+                settings, stretches, budget, length = retuned, [], budget - so_far, first
             elif more >= 4:
-                settings = settings._replace(draws=more)
+                length = more
             else:
                 return with_verdict(fit, mixing)
 
 
-def _retuned(settings: Settings, statistics: xr.Dataset, mixing: Mixing) -> Settings:
-    """Smaller steps after a divergence, and longer paths for chains that creep. Each is tried once."""
-    if statistics["diverging"].any():
-        settings = settings._replace(target_accept=max(settings.target_accept, _CAREFUL_ACCEPT))
-    # A path turns back when most coordinates have, which is too soon for the few along a ridge. Four times the steps
-    # go four times as far there, which would otherwise take sixteen times the draws.
-    if mixing.ess < min(_CREEPING * statistics["diverging"].size, LOWEST_ESS) and not settings.mindepth:
-        settings = settings._replace(mindepth=min(round(float(statistics["tree_depth"].mean())) + 2, _DEEPEST))
+def _retuned(settings: Settings, chains: Sequence[Chain], statistics: xr.Dataset, mixing: Mixing) -> Settings:
+    """Wider coordinates for chains that creep along a ridge, and smaller steps there or after a divergence."""
+    careful = next((each for each in _CAREFUL_ACCEPTS if each > settings.target_accept), None)
+    if statistics["diverging"].any() and careful:
+        settings = settings._replace(target_accept=careful)
+    if mixing.ess < min(_CREEPING * statistics["diverging"].size, LOWEST_ESS):
+        ridges = Ridges.of(np.concatenate([chain.offsets for chain in chains]))
+        if ridges.widths.max(initial=0) > _MUCH_WIDER * settings.ridges.widths.max(initial=1):
+            settings = Settings(settings.tune, max(settings.target_accept, _CAREFUL_ACCEPTS[0]), ridges)
     return settings
 
 

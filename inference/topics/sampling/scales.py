@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Flags, Floats
 from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.laplace.approximation import Normal
 from dxtopics.models.topics.parameters import Layout
@@ -68,6 +68,7 @@ class FreeScales:
 
     def __init__(self, shards: Parts, layout: Layout, normal: Normal, names: Sequence[str]) -> None:
         self.shards, self.layout, self.root, self.size = shards, layout, normal.root, layout.size
+        self.affinity = layout.slices["affinity"]
         self.scales = np.array([layout.scales[name] for name in names])
         self.terms = [layout.slices[name] for name in names]
         self.responses = [_Response(layout, normal, name) for name in names]
@@ -89,12 +90,23 @@ class FreeScales:
         z, s = position[: self.size].copy(), position[self.size :]
         return z, {term: self.responses[term].apply(z, s[term]) for term in self.order}
 
-    def log_density(self, position: Floats) -> tuple[float, Floats]:
-        (z, moves), s, shrink = self._moved(position), position[self.size :], np.ones(self.size)
+    def _shrink(self, s: Floats) -> Floats:
+        """What takes z to the units of the sampled scales."""
+        shrink = np.ones(self.size)
         for at, log_ratio in zip(self.terms, s, strict=True):
             shrink[at] = np.exp(-log_ratio)
+        return shrink
+
+    def chances(self, position: Floats) -> Floats:
+        """That each ψ comes from the strong part of its prior."""
+        return self.layout.mixture.strong((self.z(position) * self._shrink(position[self.size :]))[self.affinity])
+
+    def log_density(self, position: Floats, strong: Flags | None = None) -> tuple[float, Floats]:
+        """With `strong`, the joint density of the position and of exactly these ψ being the strong ones."""
+        (z, moves), s = self._moved(position), position[self.size :]
+        shrink = self._shrink(s)
         point = e_step(self.shards, self.layout, z, with_counts=False)
-        log_prior, slope = self.layout.log_prior(z * shrink)
+        log_prior, slope = self.layout.log_prior(z * shrink, strong)
         surprise = (np.log(self.scales / MEDIAN_SCALE) + s) / LOG_SCALE_SD
         value = point.log_likelihood + log_prior - surprise @ surprise / 2
         by_z, by_s = point.score + slope * shrink, -surprise / LOG_SCALE_SD

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -14,6 +15,7 @@ from dxtopics.inference.topics.laplace.approximation import approximate
 from dxtopics.inference.topics.results.assembly import assemble
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import MAX_CELLS
+from dxtopics.inference.topics.sampling import jumps
 from dxtopics.inference.topics.sampling.scales import FreeScales
 from dxtopics.inference.topics.sampling.target import Attributes, Target
 from dxtopics.models.topics.model import TopicModel
@@ -96,7 +98,10 @@ class Whitened:
             numbered = {name: groups[name].assign_coords(axes) for name in groups.keys() - {"nuts"}}
             return self.result(z, groups | numbered, attrs)
 
-        return Target(free.log_density, free.centre, free, result)
+        mixture, modes = self.layout.mixture, None
+        if mixture.share and mixture.mean > jumps.DISTINCT:
+            modes = partial(jumps.Parts, free, jumps.find_jumps(free))
+        return Target(free.log_density, free.centre, free, result, modes)
 
     def widened(self, chains: Floats) -> Floats:
         """Draws of z (chain, draw, parameter), with the variance that sampling weights add."""

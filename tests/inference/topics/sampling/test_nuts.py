@@ -44,7 +44,7 @@ def test_divergences_bring_smaller_steps():
 
 
 def test_an_error_in_the_density_is_raised():
-    with pytest.raises(RuntimeError):
+    with pytest.raises(ZeroDivisionError):
         run_nuts(toy_target(lambda x: 1 / 0, 2), draws=10, tune=20)
 
 
@@ -95,15 +95,20 @@ def test_a_saved_run_is_continued(small_model, em, people, tmp_path):
     assert dx.fit(others, "nuts", start=first, chains=1, **options).draws.chains.shape[:2] == (1, 6)
 
 
-def test_chains_that_creep_take_longer_paths_and_gain_by_it():
+def test_chains_that_creep_along_a_ridge_are_tuned_for_it():
     def ridge(x):
         """Standard normal, but 60 times as wide along the diagonal."""
         gradient = (1 - 60**-2) * x.mean() - x
         return x @ gradient / 2, gradient
 
-    options = {"draws": 150, "tune": 60, "chains": 2}
-    plain, longer = (run_nuts(toy_target(ridge, 200), max_draws=most, **options) for most in (150, 300))
-    steps = [float(fit.idata["sample_stats"]["n_steps"].mean()) for fit in (plain, longer)]
-    assert steps[1] > 2 * steps[0]
-    moves = [np.diff(fit.draws.chains.mean(2)).var() for fit in (plain, longer)]
-    assert moves[1] / moves[0] > steps[1] / steps[0]
+    plain, retuned = (run_nuts(toy_target(ridge, 200), draws=150, chains=2, max_draws=most) for most in (150, 3000))
+    assert not plain.idata.attrs["converged"] and retuned.idata.attrs["converged"]
+    assert retuned.draws.chains.mean(2).std() * 200**0.5 == pytest.approx(60, rel=0.1)
+
+
+def test_draws_of_a_skewed_posterior_off_its_centre_follow_its_distribution():
+    shapes = np.array([0.7, 2, 30])
+    fit = run_nuts(toy_target(lambda x: (shapes @ x - np.exp(x).sum(), shapes - np.exp(x)), 3), draws=2500, chains=2)
+    for shape, draws in zip(shapes, fit.draws.chains.reshape(-1, 3).T, strict=True):
+        assert stats.kstest(draws, stats.loggamma(shape).cdf).statistic < 0.03
+    assert float(fit.idata["sample_stats"]["acceptance_rate"].mean()) > 0.7
