@@ -40,7 +40,8 @@ def slow_chances(fit, cohort, typical):
     n, part, aggregates = len(design.diseases), slow_shares(fit, typical), fit.idata["aggregates"]
     rates = np.log1p(np.exp(logit_hazards(design, fit.layout.tables(fit.draws.centre))))
     theta = aggregates["theta"].fillna(aggregates["person_time"]).to_numpy()
-    evidence = np.exp(value["carryover"] + value["evidence_weight"][:, None] + value["affinity"])
+    as_evidence = fit.design.priors.evidence_slope * value["affinity"]
+    evidence = np.exp(value["carryover"] + value["evidence_weight"][:, None] + as_evidence)
     recorded = cohort.codes["recorded"].reindex(design.codes, fill_value=True)
 
     def likelihood(record, possible, target, form):
