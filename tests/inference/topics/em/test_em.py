@@ -217,8 +217,12 @@ def test_recording_twice_as_much_in_one_stratum_creates_no_topic():
     assert imbalance(with_strata) < 4 and imbalance(without) > 10
     assigned = with_strata.assignments()
     assert adjusted_rand_score(truth[assigned.index], assigned) >= 0.95
-    offsets = with_strata.idata["parameters"]["stratum_effect"].sel(stratum="site=1")
-    assert float(offsets.mean()) == pytest.approx(np.log(2), abs=0.1)
+    ours, of_one_topic = (
+        float(fit.idata["parameters"]["stratum_effect"].sel(stratum="site=1").mean())
+        for fit in (with_strata, dx.fit(with_strata.model.with_topics(1), direct_effects=False))
+    )
+    # People whose diagnosis went unrecorded still count as at risk, so the true offset is a little above log 2.
+    assert ours == pytest.approx(of_one_topic, abs=0.1) and of_one_topic == pytest.approx(np.log(2), abs=0.1)
 
 
 def test_the_data_set_the_scales_unless_the_user_does(model, fit):
