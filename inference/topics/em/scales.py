@@ -57,7 +57,7 @@ def update_scales(
 
     slope = priors.slope("affinity", "evidence")
     if "evidence_slope" in names:
-        constant = np.linalg.lstsq(layout.design.topic_basis, np.ones(layout.design.grid.count))[0]
+        constant = constant_curve(layout)
         factor = _factor_of_affinity(layout, z, strong, determined["topic_age"], constant)
         factor = factor if abs(factor - 1) / slope > (_LEAST_FINE_CHANGE if fine else _LEAST_SLOPE_CHANGE) else 1.0
         # The evidence stays as it was, and f gives the hazards what ψ no longer does.
@@ -72,6 +72,16 @@ def update_scales(
     return updated, updated.standardise(values)
 
 
+def constant_curve(layout: Layout) -> Floats:
+    """(component,): the coefficients of an f that is 1 at every age."""
+    return np.asarray(np.linalg.lstsq(layout.design.topic_basis, np.ones(layout.design.grid.count))[0])
+
+
+def trust_in_strong(layout: Layout) -> float:
+    """From 0 to 1, how far strong values of ψ stand out from the ordinary ones."""
+    return float(np.interp(layout.mixture.mean, _DISTINCT, (0, 1)))
+
+
 def _factor_of_affinity(layout: Layout, z: Floats, strong: Floats, determined: Floats, constant: Floats) -> float:
     """Newton's step for the slope, as a factor of ψ. If ψ is too large for the hazards, f is low wherever it is strong.
 
@@ -83,8 +93,7 @@ def _factor_of_affinity(layout: Layout, z: Floats, strong: Floats, determined: F
     evidence = strong * layout.mixture.mean * layout.scales["affinity"] / inverse
     gradient = (evidence * (step @ layout.split(z)["topic_age"])).sum() + (1 - inverse) / _SLOPE_SD**2
     information = (evidence**2 * (step**2 @ determined)).sum() + _SLOPE_SD**-2
-    trust = np.interp(layout.mixture.mean, _DISTINCT, (0, 1))
-    updated = float(np.clip(1 + trust * (inverse + gradient / information - 1), *_SLOPES))
+    updated = float(np.clip(1 + trust_in_strong(layout) * (inverse + gradient / information - 1), *_SLOPES))
     return updated / inverse
 
 

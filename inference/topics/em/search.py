@@ -239,6 +239,7 @@ class _Search:
             known_counts=best.point.counts if converged else None,
             seed=seed,
             tolerance=tolerance,
+            learned=" ".join(self.model.design.priors.learned),
             iterations=best.iterations,
             scales_frozen=int(self.scales_frozen),
             interrupted=int(self.interrupted),

@@ -1,5 +1,6 @@
 """The normal approximation of a topic model's posterior: blocks, corrected where they are wrong, and recentred."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.laplace.blocks import BlockRoot, block_root
 from dxtopics.inference.topics.laplace.gaussians import CorrectedRoot, Gradient, mean_shift, misfit
+from dxtopics.inference.topics.laplace.loosened import Loosened
 from dxtopics.inference.topics.laplace.lowrank import corrected, missed_width
 from dxtopics.inference.topics.laplace.sandwich import design_effects, is_weighted
 from dxtopics.inference.topics.laplace.subsets import one_in
@@ -31,11 +33,13 @@ class Normal(NamedTuple):
     """A normal approximation in z.
 
     Attributes:
+        layout: It holds the prior that was used.
         blocks: The root before it was corrected.
         checks: Its `missed_width` and `misfit`, which `diagnose` judges.
         design_effects: For weighted people, how many times the variance of each white coordinate should be taken.
     """
 
+    layout: Layout
     centre: Floats
     root: CorrectedRoot
     blocks: BlockRoot
@@ -43,9 +47,12 @@ class Normal(NamedTuple):
     design_effects: Floats | None
 
 
-def approximate(model: TopicModel, mode: Floats, seed: int) -> Normal:
-    """The approximation around a mode z of the model, whose prior scales must be set."""
-    shards, layout, rng = model.shards, Layout(model.design), np.random.default_rng([seed, 1])
+def approximate(model: TopicModel, mode: Floats, seed: int, learned: Collection[str] = ()) -> Normal:
+    """The approximation around a mode z of the model, whose prior scales must be set.
+
+    `learned` names those that the data set, to allow for the doubt about them.
+    """
+    shards, layout, rng = model.shards, Loosened(Layout(model.design), mode, learned), np.random.default_rng([seed, 1])
     enough = max(_DIAGNOSES, _DIAGNOSES_A_PARAMETER * layout.size)
     some = one_in(shards, int(model.crude.cases.sum()) // enough, seed)
     ascent = Ascent(some, layout, mode, accelerate=True)
@@ -53,7 +60,7 @@ def approximate(model: TopicModel, mode: Floats, seed: int) -> Normal:
     peak = ascent.point.z
     gradient, precision = _smooth_gradient(some, layout, peak), layout.prior_precision(peak)
     blocks = block_root(some, layout, peak)
-    root = corrected(blocks, gradient, peak, rng, lanczos_steps(layout), precision)
+    root = corrected(blocks, gradient, peak, rng, lanczos_steps(layout), precision, layout.slack)
     missed = missed_width(root, gradient, peak, activation_contrast(layout, rng))
     if some is not shards:
         blocks = block_root(shards, layout, mode)
@@ -62,10 +69,11 @@ def approximate(model: TopicModel, mode: Floats, seed: int) -> Normal:
     def of_everyone(z: Floats) -> Floats:
         return e_step(shards, layout, z, with_counts=False).gradient
 
-    centre = mode + mean_shift(of_everyone, mode, root, rng, SHIFT_STEPS)
+    near = peak if some is shards else mode
+    centre = near + mean_shift(of_everyone, near, root, rng, SHIFT_STEPS)
     checks = {"missed_width": missed, "misfit": misfit(of_everyone, centre, root, rng)}
     effects = design_effects(shards, layout, mode, root, seed) if is_weighted(shards) else None
-    return Normal(centre, root, blocks, checks, effects)
+    return Normal(layout, centre, root, blocks, checks, effects)
 
 
 def lanczos_steps(layout: Layout) -> int:
@@ -73,10 +81,15 @@ def lanczos_steps(layout: Layout) -> int:
     return min(max(each * layout.design.n_topics, _FEWEST_STEPS), _MOST_CELLS // layout.size)
 
 
-def _smooth_gradient(shards: Parts, layout: Layout, peak: Floats) -> Gradient:
+def _smooth_gradient(shards: Parts, layout: Loosened, peak: Floats) -> Gradient:
     """The gradient under a normal in place of the prior, which curves upward between the two parts of its mixture."""
     precision = layout.prior_precision(peak)
-    return lambda z: e_step(shards, layout, z, with_counts=False).score - precision * (z - peak)
+
+    def gradient(z: Floats) -> Floats:
+        pull = precision * (z - peak) - layout.slack @ (z - peak) @ layout.slack
+        return np.asarray(e_step(shards, layout, z, with_counts=False).score - pull)
+
+    return gradient
 
 
 def activation_contrast(layout: Layout, rng: np.random.Generator) -> Floats:

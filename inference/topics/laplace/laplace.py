@@ -26,8 +26,9 @@ def laplace_group(fit: Fitted) -> xr.Dataset:
     """What a fit keeps for its intervals. Its attributes say how well the normal matches the posterior."""
     assert fit.model is not None
     layout, seed = fit.layout, int(fit.idata.attrs["seed"])
+    learned = fit.idata.attrs.get("learned", "").split()
     with threadpool_limits(1, "blas"):
-        normal, rng = approximate(fit.model, fit.draws.centre, seed), np.random.default_rng(seed)
+        normal, rng = approximate(fit.model, fit.draws.centre, seed, learned), np.random.default_rng(seed)
         spread = 1.0 if normal.design_effects is None else np.sqrt(normal.design_effects)
         pairs = Mirrored(normal.centre, draw_offsets(normal.root, layout.size, rng, spread))
         return pairs.to_group(layout, loadings_at(fit, pairs.draws(), seed)).assign_attrs(normal.checks)

@@ -22,6 +22,7 @@ def corrected(
     rng: np.random.Generator,
     steps: int = 200,
     least_precision: Floats | float = 1e-2,
+    slack: Floats | None = None,
 ) -> CorrectedRoot:
     """The root, with the true curvature in the directions where it is most wrong. Each step costs one gradient.
 
@@ -29,11 +30,13 @@ def corrected(
         gradient: Of the log posterior.
         least_precision: Entry by entry, such as the prior's. A search stops short of the peak, where the curvature
             may be nil or negative, so no direction is made wider than this allows.
+        slack: (row, parameter) that precision is lower by the outer product of each row.
     """
     curvatures, directions = ritz_pairs(root, gradient, mode, rng.standard_normal(len(mode)), steps)
     wrong = (curvatures < 1 / _CLOSE) | (curvatures > _CLOSE)
     curvatures, directions = curvatures[wrong], directions[wrong]
-    least = [np.sum(least_precision * np.square(root.colour(direction))) for direction in directions]
+    slack = np.zeros((0, len(mode))) if slack is None else slack
+    least = [np.sum(least_precision * z**2) - np.sum((slack @ z) ** 2) for z in map(root.colour, directions)]
     return CorrectedRoot(root, directions, np.maximum(curvatures, least) ** -0.5)
 
 

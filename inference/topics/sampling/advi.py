@@ -52,7 +52,7 @@ def fit_advi(
 
     mode = find_mode(model, start, seed, progress)
     size, rng = mode.layout.size, np.random.default_rng(seed)
-    posterior = Whitened(mode)
+    posterior = Whitened(mode, learned=model.design.priors.learned)
     target = replace(posterior.target(shards), log_density=Minibatches(posterior, shards, n_batches, rng))
     draws = draws or (5 * DRAWS if size <= _SMALL and n_batches == 1 else DRAWS)
     fit = run_advi(
@@ -119,7 +119,7 @@ class Minibatches:
         self.waiting = self.waiting or list(self.rng.permutation(len(self.batches)))
         batch, count, posterior = self.waiting.pop(), len(self.batches), self.posterior
         known = self.at_centre[batch]
-        point = e_step(self.batches[batch], posterior.layout, z, with_counts=False)
+        point = e_step(self.batches[batch], posterior.normal.layout, z, with_counts=False)
         linear = float((self.score - count * known.score) @ (point.z - known.z))
         point = point._replace(
             log_likelihood=self.log_likelihood + count * (point.log_likelihood - known.log_likelihood) + linear,

@@ -1,6 +1,6 @@
 """The topic model's posterior as a target for NUTS and ADVI, whitened around the EM mode."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
 from functools import partial
 
@@ -57,20 +57,21 @@ class Whitened:
     Args:
         start: A fit with its people, whose scales and topic labels are taken over.
         mode: The mode of z, if that is not the fit's own estimate.
+        learned: The frozen fields of the priors whose doubt is allowed for, as in EM's intervals.
     """
 
-    def __init__(self, start: Fitted, mode: Floats | None = None) -> None:
+    def __init__(self, start: Fitted, mode: Floats | None = None, learned: Collection[str] = ()) -> None:
         assert start.model is not None
         self.start, self.model, self.layout = start, start.model, start.layout
         self.mode = start.draws.centre if mode is None else mode
-        self.normal = approximate(self.model, self.mode, seed=0)
+        self.normal = approximate(self.model, self.mode, 0, learned)
         self.centre, self.root = self.normal.centre, self.normal.root
 
     def target(self, shards: Parts) -> Target:
         """The posterior of z at the mode's scales."""
 
         def log_density(z: Floats) -> tuple[float, Floats]:
-            point = e_step(shards, self.layout, z, with_counts=False)
+            point = e_step(shards, self.normal.layout, z, with_counts=False)
             return point.log_posterior, point.gradient
 
         return Target(log_density, self.centre, self.root, lambda z, *rest: self.result(self.widened(z), *rest))

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.inference.topics.laplace import approximation, laplace, sandwich, subsets
+from dxtopics.inference.topics.laplace import approximation, laplace, loosened, sandwich, subsets
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.intervals import with_bounds
 from dxtopics.models.topics.people.parts import LocalParts
@@ -136,3 +137,29 @@ def test_a_result_gives_its_draws(wide_bins):
     )
     with pytest.raises(dx.DxtopicsError, match="or 'draws'"):
         wide_bins.loadings("90%")
+
+
+def test_the_loosened_prior_sums_out_the_slope_and_the_strong_mean(wide_bins):
+    layout, mode, rng = wide_bins.layout, wide_bins.draws.centre, np.random.default_rng(0)
+    loose, affinity = loosened.Loosened(layout, mode, dx.Priors().learned), layout.values(mode)["affinity"]
+    strong = affinity > 1
+    curve = np.linalg.pinv(layout.design.topic_basis).sum(1)[:, None] / layout.scales["topic_age"]
+
+    def summed(z):
+        """By quadrature over each number in turn, since they act on different terms."""
+        total = -layout.log_prior(z, strong.ravel())[0]
+        for name, shift in (
+            ("topic_age", 0.3 * (strong * affinity)[:, None] * curve),
+            ("affinity", 0.5 * strong / layout.scales["affinity"]),
+        ):
+            direction, grid = np.zeros(layout.size), np.linspace(-3, 3, 1201)
+            layout.split(direction)[name][:] = shift
+            total += logsumexp([layout.log_prior(z - x * direction, strong.ravel())[0] - x**2 / 2 for x in grid])
+        return total
+
+    one, other = mode + 0.5 * rng.normal(size=(2, layout.size))
+    value, gradient = loose.log_prior(one, strong.ravel())
+    assert value - loose.log_prior(other, strong.ravel())[0] == pytest.approx(summed(one) - summed(other), abs=1e-3)
+    rise = loose.log_prior(one + 1e-6 * other, strong.ravel())[0] - value
+    assert rise / 1e-6 == pytest.approx(gradient @ other, rel=1e-3)
+    assert loosened.Loosened(layout, mode, ()).log_prior(one)[0] == layout.log_prior(one)[0]

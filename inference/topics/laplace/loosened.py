@@ -1,0 +1,48 @@
+"""The prior, allowing for the doubt about two numbers that EM learned and then froze.
+
+The slope of ψ as evidence and the mean of the strong values move every topic's sharpness at once. Their errors do not
+average out over diseases, and EM leaves the slope short of its peak. Each acts on the prior's mean along one direction,
+so it can be summed out exactly.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from dxtopics.arrays import Flags, Floats
+from dxtopics.inference.topics.em.scales import constant_curve, trust_in_strong
+from dxtopics.models.topics.parameters import Layout
+
+# Standard deviations about EM's values: of the share by which strong values act more on hazards, and of their mean.
+_SLOPE_SD, _MEAN_SD = 0.3, 0.5
+
+
+class Loosened(Layout):
+    """A layout whose prior is that of another, summed over those of the two numbers that were `learned`.
+
+    Attributes:
+        slack: (number, parameter) the prior's precision loses the outer product of each row.
+    """
+
+    def __init__(self, layout: Layout, mode: Floats, learned: Collection[str]) -> None:
+        super().__init__(layout.design)
+        affinity, rows, self.prior_mean = self.values(mode)["affinity"], [], np.zeros(self.size)
+        strong = (self.mixture.strong(self.split(mode)["affinity"]) > 0.5) * (trust_in_strong(self) > 0)
+        self.split(self.prior_mean)["affinity"][:] = strong * self.mixture.mean
+        if "evidence_slope" in learned:
+            # To change the slope is to add a multiple of ψ to f at every age.
+            shift, raised = np.zeros(self.size), (strong * affinity)[: len(self.design.diseases), None]
+            self.split(shift)["topic_age"][:] = _SLOPE_SD * raised * constant_curve(self)[:, None]
+            rows.append(_slack(shift / self.scale, 1.0))
+        if "strong_mean" in learned:
+            rows.append(_slack(_MEAN_SD * (self.prior_mean != 0) / self.scale, self.mixture.sd**-2))
+        self.slack = np.reshape(rows, (-1, self.size))
+
+    def log_prior(self, z: Floats, strong: Flags | None = None) -> tuple[float, Floats]:
+        (value, gradient), along = super().log_prior(z, strong), self.slack @ (z - self.prior_mean)
+        return value + float(along @ along) / 2, gradient + along @ self.slack
+
+
+def _slack(shift: Floats, precision: float) -> Floats:
+    """For a mean that moves by a standard normal times `shift`, by the formula of Sherman and Morrison."""
+    return np.asarray(precision * shift / np.sqrt(1 + precision * shift @ shift))
