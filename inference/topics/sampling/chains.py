@@ -24,6 +24,12 @@ _RESCALINGS, _FEWEST_TO_RESCALE = (0.2, 0.4, 0.7), 8
 _STEP_GAIN, _STEP_DELAY, _STEP_DECAY = 3.0, 5, 0.7
 # Jumps between modes may cost this many times as much as paths do.
 _JUMPS_A_STEP = 2
+# A path turns when most coordinates have, which is too soon for the few along a bent ridge. There it is this long.
+_RIDGE_PATH = 7.0
+
+
+class Diverged(Exception):
+    """Ends a stretch that would only be thrown away."""
 
 
 class Settings(NamedTuple):
@@ -59,7 +65,8 @@ class Chain:
 
         start = Point((stretch(white - centre, -1) - self.shift) / self.scale, value, self.scale * stretch(gradient))
         step = self.step * self.rng.uniform(1 - _JITTER, 1 + _JITTER)
-        (x, value, gradient), statistics = next_draw(density, start, step, self.rng)
+        depth = math.ceil(math.log2(_RIDGE_PATH / self.step)) if len(ridges.widths) else None
+        (x, value, gradient), statistics = next_draw(density, start, step, self.rng, depth)
         self.point = Point(centre + stretch(self.shift + self.scale * x), value, stretch(gradient / self.scale, -1))
         return statistics
 
@@ -73,7 +80,7 @@ class Chain:
             for number in range(draws):
                 statistics.append(self.draw(settings.ridges))
                 white[number], self.offsets[number] = self.point.x, self.point.x - self.modes.centre
-                drawn.add()
+                drawn.add(diverged=statistics[-1].diverging)
         columns = zip(Statistics._fields, zip(*statistics, strict=True), strict=True)
         return xr.Dataset({name: ("draw", list(each)) for name, each in columns} | {"white": (("draw", "at"), white)})
 
@@ -110,19 +117,27 @@ def _excess(statistics: Statistics, settings: Settings) -> float:
 class _Counter:
     """Reports the progress of all chains, and ends them once it is stopped."""
 
-    def __init__(self, total: int, advance: Advance) -> None:
-        self.done, self.total, self.advance, self.stopped = 0, total, advance, threading.Event()
+    def __init__(self, total: int, advance: Advance, gives_up: bool) -> None:
+        self.done, self.total, self.advance = 0, total, advance
+        self.gives_up, self.stopped = gives_up, threading.Event()
 
-    def add(self, tuning: bool = False) -> None:
+    def add(self, tuning: bool = False, diverged: bool = False) -> None:
+        if diverged and self.gives_up:
+            self.stopped.set()
         if self.stopped.is_set():
-            raise KeyboardInterrupt
+            raise Diverged
         self.done += not tuning
         self.advance(f"NUTS: {'tuning, after ' * tuning}draw {self.done:,} of {self.total:,}")
 
 
-def run_chains(chains: Sequence[Chain], draws: int, settings: Settings, advance: Advance) -> xr.Dataset:
-    """One more stretch of every chain: `white` (chain, draw, at) and the statistics."""
-    drawn = _Counter(len(chains) * draws, advance)
+def run_chains(
+    chains: Sequence[Chain], draws: int, settings: Settings, advance: Advance, gives_up: bool = False
+) -> xr.Dataset:
+    """One more stretch of every chain: `white` (chain, draw, at) and the statistics.
+
+    If it `gives_up`, the first divergence raises `Diverged`, and leaves the chains wherever they happened to be.
+    """
+    drawn = _Counter(len(chains) * draws, advance, gives_up)
     with ThreadPoolExecutor(min(len(chains), thread_count())) as pool:
         try:
             stretch: xr.Dataset = xr.concat(

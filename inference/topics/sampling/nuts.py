@@ -13,7 +13,7 @@ from dxtopics.inference.topics.laplace.subsets import regrouped
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.inference.topics.results.intervals import check_counts
-from dxtopics.inference.topics.sampling.chains import Chain, Settings, run_chains
+from dxtopics.inference.topics.sampling.chains import Chain, Diverged, Settings, run_chains
 from dxtopics.inference.topics.sampling.ridges import Ridges
 from dxtopics.inference.topics.sampling.target import Attributes, OneMode, Target
 from dxtopics.inference.topics.sampling.whitened import MOST_KEPT, Whitened, check_draws_fit, find_mode, is_of
@@ -21,7 +21,7 @@ from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts, thread_count
 
 _CHAINS, _FIRST_DRAWS, _MAX_DRAWS = 4, 800, 12_800
-_CAREFUL_ACCEPTS = (0.9, 0.97, 0.995)
+_CAREFUL_ACCEPTS = (0.93, 0.98, 0.995)
 # Chains creep if their least effective size is below this share of their draws. It is worth starting again if they
 # have found a ridge that is this many times as wide as they were tuned for.
 _CREEPING, _MUCH_WIDER = 0.1, 2.5
@@ -95,45 +95,55 @@ def run_nuts(
     starts = rng.standard_normal((chains or _CHAINS, target.size)) if last is None else last
     budget = min(max_draws or draws or _MAX_DRAWS, MOST_KEPT // starts.size)
     first = length = draws or min(_FIRST_DRAWS, max_draws or _FIRST_DRAWS)
-    settings, stretches = Settings(tune, target_accept, Ridges.none(target.size)), []
-    running = [
-        Chain(target.modes(start) if target.modes else OneMode(target), start, its)
-        for start, its in zip(starts, rng.spawn(len(starts)), strict=True)
-    ]
+    settings = Settings(tune, target_accept, Ridges.none(target.size))
+    stretches: list[xr.Dataset] = []
+    running = _chains(target, starts, rng)
     attrs: Attributes = {"method": "nuts", "converged": True, "seed": seed, "tune": tune}
     with progress_bar(progress) as advance:
         while True:
-            stretches.append(run_chains(running, length, settings, advance))
+            careful = next((each for each in _CAREFUL_ACCEPTS if each > settings.target_accept), None)
+            spent = sum(stretch.sizes["draw"] for stretch in stretches)
+            try:
+                stretches.append(
+                    run_chains(running, length, settings, advance, bool(careful) and budget - spent > first)
+                )
+            except Diverged:
+                # Where the other chains had got to depends on timing, so all go back to the end of the last stretch.
+                settings, running = settings._replace(target_accept=careful or 1), _chains(target, starts, rng)
+                stretches, budget, length = [], budget - spent, first
+                continue
             stretches = [kept := xr.concat(stretches, "draw")]
             starts, so_far = kept["white"].to_numpy()[:, -1].copy(), kept.sizes["draw"]
-            statistics = kept.drop_vars("white")
             groups = {
-                "sample_stats": statistics,
+                "sample_stats": kept.drop_vars("white"),
                 "nuts": xr.Dataset({"last": (("chain", "coordinate"), starts)}),
             }
             fit = target.result(np.apply_along_axis(target.position, -1, kept["white"].to_numpy()), groups, attrs)
             mixing = Mixing.of(fit)
-            more = min(mixing.draws_wanted(), budget - so_far)
-            retuned = _retuned(settings, running, statistics, mixing) if budget - so_far >= first else settings
-            if retuned is not settings:
+            length = min(mixing.draws_wanted(), budget - so_far)
+            if budget - so_far >= first and (retuned := _for_ridges(settings, running, mixing)):
                 # What was drawn so far becomes warm-up.
                 settings, stretches, budget, length = retuned, [], budget - so_far, first
-            elif more >= 4:
-                length = more
-            else:
+            elif length < 4:
                 return with_verdict(fit, mixing)
 
 
-def _retuned(settings: Settings, chains: Sequence[Chain], statistics: xr.Dataset, mixing: Mixing) -> Settings:
-    """Wider coordinates for chains that creep along a ridge, and smaller steps there or after a divergence."""
-    careful = next((each for each in _CAREFUL_ACCEPTS if each > settings.target_accept), None)
-    if statistics["diverging"].any() and careful:
-        settings = settings._replace(target_accept=careful)
-    if mixing.ess < min(_CREEPING * statistics["diverging"].size, LOWEST_ESS):
-        ridges = Ridges.of(np.concatenate([chain.offsets for chain in chains]))
-        if ridges.widths.max(initial=0) > _MUCH_WIDER * settings.ridges.widths.max(initial=1):
-            settings = Settings(settings.tune, max(settings.target_accept, _CAREFUL_ACCEPTS[0]), ridges)
-    return settings
+def _chains(target: Target, starts: Floats, rng: np.random.Generator) -> list[Chain]:
+    return [
+        Chain(target.modes(start) if target.modes else OneMode(target), start, its)
+        for start, its in zip(starts, rng.spawn(len(starts)), strict=True)
+    ]
+
+
+def _for_ridges(settings: Settings, chains: Sequence[Chain], mixing: Mixing) -> Settings | None:
+    """If the chains creep along ridges that they were not tuned for, settings that are."""
+    if mixing.ess >= min(_CREEPING * len(chains) * mixing.draws, LOWEST_ESS):
+        return None
+    ridges = Ridges.of(np.concatenate([chain.offsets for chain in chains]))
+    if ridges.widths.max(initial=0) <= _MUCH_WIDER * settings.ridges.widths.max(initial=1):
+        return None
+    # Ridges bend, which takes smaller steps.
+    return Settings(settings.tune, max(settings.target_accept, _CAREFUL_ACCEPTS[0]), ridges)
 
 
 def _check_options(
