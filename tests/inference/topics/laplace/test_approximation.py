@@ -56,7 +56,7 @@ def test_loadings_from_a_sample_of_cases_agree_with_everyones(wide_bins, monkeyp
 
 
 def test_diagnose_trusts_a_normal_only_without_spare_topics(wide_bins):
-    spare = dx.fit(dx.TopicModel(wide_bins.model.cohort, 4, bin_width=6), restarts=0, direct_effects=False)
+    spare = dx.fit(dx.TopicModel(planted_cohort(4000, 18, 3, seed=0)[0], 4), restarts=0, direct_effects=False)
     verdicts = [fit.diagnose().to_frame().loc["approximation", "passed"] for fit in (wide_bins, spare)]
     assert verdicts == [True, False]
 
