@@ -18,7 +18,7 @@ from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import thread_count
 
 # Parts whose means are fewer ordinary scales apart than this have no valley to speak of.
-DISTINCT = 4.0
+DISTINCT = 6.0
 # A peak with lower log odds than this gets no jump. It is still reached through the valley.
 _UNLIKELY = -7.0
 # Jumps are tried as if their log odds were this much higher, since a peak whose odds are underrated is hard to leave.
