@@ -24,8 +24,6 @@ _RESCALINGS, _FEWEST_TO_RESCALE = (0.2, 0.4, 0.7), 8
 _STEP_GAIN, _STEP_DELAY, _STEP_DECAY = 3.0, 5, 0.7
 # Jumps between modes may cost this many times as much as paths do.
 _JUMPS_A_STEP = 2
-# A path turns when most coordinates have, which is too soon for the few along a bent ridge. There it is this long.
-_RIDGE_PATH = 7.0
 
 
 class Diverged(Exception):
@@ -65,8 +63,7 @@ class Chain:
 
         start = Point((stretch(white - centre, -1) - self.shift) / self.scale, value, self.scale * stretch(gradient))
         step = self.step * self.rng.uniform(1 - _JITTER, 1 + _JITTER)
-        depth = math.ceil(math.log2(_RIDGE_PATH / self.step)) if len(ridges.widths) else None
-        (x, value, gradient), statistics = next_draw(density, start, step, self.rng, depth)
+        (x, value, gradient), statistics = next_draw(density, start, step, self.rng)
         self.point = Point(centre + stretch(self.shift + self.scale * x), value, stretch(gradient / self.scale, -1))
         return statistics
 

@@ -21,7 +21,7 @@ from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts, thread_count
 
 _CHAINS, _FIRST_DRAWS, _MAX_DRAWS = 4, 800, 12_800
-_CAREFUL_ACCEPTS = (0.93, 0.98, 0.995)
+_CAREFUL_ACCEPTS = (0.95, 0.99)
 # Chains creep if their least effective size is below this share of their draws. It is worth starting again if they
 # have found a ridge that is this many times as wide as they were tuned for.
 _CREEPING, _MUCH_WIDER = 0.1, 2.5

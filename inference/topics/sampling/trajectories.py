@@ -45,14 +45,12 @@ class _Path(NamedTuple):
     log_weight: float
 
 
-def next_draw(
-    density: LogDensity, start: Point, step: float, rng: np.random.Generator, depth: int | None = None
-) -> tuple[Point, Statistics]:
-    """Double a path, forward or backward at random, until it turns or exactly `depth` times. Then draw from it."""
+def next_draw(density: LogDensity, start: Point, step: float, rng: np.random.Generator) -> tuple[Point, Statistics]:
+    """Double a path, forward or backward at random, until it turns. Then draw a point of it."""
     origin = _Phase(start, rng.standard_normal(len(start.x)))
-    walk = _Walk(density, origin.energy, rng, may_turn=depth is None)
+    walk = _Walk(density, origin.energy, rng)
     ends, drawn, log_weight, doublings = {1: origin, -1: origin}, origin, 0.0, 0
-    while doublings < min(depth or _DEEPEST, _DEEPEST):
+    while doublings < _DEEPEST:
         direction = 1 if rng.random() < 0.5 else -1
         added = walk.path(ends[direction], direction * step, doublings)
         if added is None:
@@ -62,7 +60,7 @@ def next_draw(
             drawn = added.drawn
         ends[direction], log_weight = added.far, float(np.logaddexp(log_weight, added.log_weight))
         doublings += 1
-        if walk.has_turned(ends[1], ends[-1]):
+        if _has_turned(ends[1], ends[-1]):
             break
     acceptance, steps = sum(walk.chances) / len(walk.chances), len(walk.chances)
     return drawn.point, Statistics(
@@ -70,11 +68,15 @@ def next_draw(
     )
 
 
+def _has_turned(one: _Phase, other: _Phase) -> bool:
+    return bool(one.momentum @ other.momentum < _TURNED * np.linalg.norm(one.momentum) * np.linalg.norm(other.momentum))
+
+
 class _Walk:
     """The steps of one draw. `chances` holds the chance with which Metropolis would accept each."""
 
-    def __init__(self, density: LogDensity, energy: float, rng: np.random.Generator, may_turn: bool) -> None:
-        self.density, self.energy, self.rng, self.may_turn = density, energy, rng, may_turn
+    def __init__(self, density: LogDensity, energy: float, rng: np.random.Generator) -> None:
+        self.density, self.energy, self.rng = density, energy, rng
         self.chances: list[float] = []
         self.diverged = False
 
@@ -88,15 +90,11 @@ class _Walk:
             return None if self.diverged else _Path(reached, reached, reached, gain)
         first = self.path(start, step, depth - 1)
         second = None if first is None else self.path(first.far, step, depth - 1)
-        if first is None or second is None or self.has_turned(first.near, second.far):
+        if first is None or second is None or _has_turned(first.near, second.far):
             return None
         log_weight = float(np.logaddexp(first.log_weight, second.log_weight))
         is_second = self.rng.standard_exponential() > log_weight - second.log_weight
         return _Path(first.near, second.far, second.drawn if is_second else first.drawn, log_weight)
-
-    def has_turned(self, one: _Phase, other: _Phase) -> bool:
-        lengths = np.linalg.norm(one.momentum) * np.linalg.norm(other.momentum)
-        return self.may_turn and bool(one.momentum @ other.momentum < _TURNED * lengths)
 
     def _step(self, start: _Phase, step: float) -> _Phase:
         """A standard normal's path is a circle, which is followed exactly. Two kicks add the departure from it.
