@@ -30,7 +30,6 @@ from dxtopics.models.topics.compiled.lanes import (
     log,
     log1p,
     padded,
-    rolled,
     total,
     zeros,
 )
@@ -169,7 +168,6 @@ def _visit(
             _apply_pace(tile, stay, work, people, records)
         d_personal = _apply_bayes(lanes, tile, stay, work, personal, people, records, found, in_range)
         for column in range(people.covariates.shape[1]):
-            rolled()
             found.gradient.covariate[column] += people.covariates[i, column] * d_personal
         if len(work.paces):
             _credit_pace(lanes, tile, stay, work, found)
@@ -194,7 +192,6 @@ def _weigh_whole_bins(tile: Tile, stay: _Stay, work: _Work, personal: Vector, pe
     i, start, first, last, one = np.uint64(stay.person), stay.start, stay.first, stay.last, np.uint64(1)
     prior, likelihood, weights = work.bins.prior, work.bins.likelihood, work.weights
     for t in range(first, last):
-        rolled()
         prior[t - start], likelihood[t - start] = baseline_weight(weights, personal, t), tile.quiet[t - start]
     begin = end = events = np.uint64(people.record_start[i])
     records_end = np.uint64(people.record_start[i + one])
@@ -207,12 +204,10 @@ def _weigh_whole_bins(tile: Tile, stay: _Stay, work: _Work, personal: Vector, pe
             its = odds(tile, d, known - 1 - start)
             likelihood[known - 1 - start] *= 1.0 + its if len(work.paces) else its
         for t in range(max(first, known), last):
-            rolled()
             prior[t - start] += evidence_weight(weights, evidence, onset, t)
             likelihood[t - start] += likelihood[t - start] * odds(tile, d, t - start)
         end += one
     for t in range(first, min(int(stay.mortal), last)):
-        rolled()
         likelihood[t - start] += likelihood[t - start] * odds(tile, stay.death, t - start)
     return _Records(begin, events, end)
 
@@ -262,7 +257,6 @@ def _apply_pace(tile: Tile, stay: _Stay, work: _Work, people: Shard, records: _R
     """Raise the chance of being spared to the person's pace, and multiply it by β for each new diagnosis."""
     bins = work.bins
     for s in range(stay.first - stay.start, stay.last - stay.start):
-        rolled()
         bins.log_spared[s] = log(bins.likelihood[s])
         bins.likelihood[s] = exp(work.paces[stay.person] * bins.log_spared[s])
     for r in range(records.events, records.end):
@@ -277,7 +271,6 @@ def _credit_pace(lanes: Lanes, tile: Tile, stay: _Stay, work: _Work, found: Pass
     """Add the gradient for a person's pace, and let their time at risk count by it."""
     bins, pulled = work.bins, full(lanes, 0.0)
     for s in range(stay.first - stay.start, stay.last - stay.start):
-        rolled()
         bins.paced[s] = bins.posterior[s] * work.paces[stay.person]
         pulled += bins.posterior[s] * bins.log_spared[s]
         tile.exposure[s] += bins.paced[s] - bins.posterior[s]
@@ -321,7 +314,6 @@ def _credit_records(
     start, first, last, weights = stay.start, stay.first, stay.last, work.weights
     posterior, paced = work.bins.posterior, work.bins.paced
     for t in range(first, min(math.ceil(stay.mortal), last)):
-        rolled()
         observed, at_risk_of_death = _shares(stay, t)
         tile.removed[stay.death, t - start] += (1 - at_risk_of_death / observed) * paced[t - start]
         tile.has_removed[stay.death] = True
@@ -342,7 +334,6 @@ def _credit_records(
             tile.totals[0, d] += total(case)
         evidence, pulled = weights.evidence[code], full(lanes, 0.0)
         for t in range(max(first, known), last):
-            rolled()
             from_record = work.bins.pull[t - start] * evidence_weight(weights, evidence, onset, t)
             pulled += from_record
             found.gradient.decay[lag(t, onset)] += folded(from_record)
@@ -359,7 +350,6 @@ def _count_activation(stay: _Stay, work: _Work, personal: Vector, found: Pass) -
     counts, bins, per_weight = found.counts, work.bins, 1 / stay.weight
     carryover = counts.carryover_information[0]
     for t in range(stay.first, stay.last):
-        rolled()
         s, observed = np.uint64(t - stay.start), _shares(stay, t)[0]
         theta = bins.prior[s] * (1 / total(bins.prior[s]))
         from_baseline = bins.pull[s] * baseline_weight(work.weights, personal, t)

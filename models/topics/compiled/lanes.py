@@ -235,19 +235,6 @@ def folded(_: object, vector: VectorType) -> tuple[Signature, Callable[..., ir.V
     return VectorType(min(vector.width, REGISTER))(vector), generate
 
 
-@intrinsic
-def rolled(_: object) -> tuple[Signature, Callable[..., ir.Value]]:
-    """Keep LLVM from unrolling the loop that calls this. A short loop would only gain branches to mispredict."""
-
-    def generate(
-        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]
-    ) -> ir.Value:
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
-        return context.get_dummy_value()
-
-    return types.none(), generate
-
-
 def _on_bits(emit: Callable[[Any, Any, Callable[[int], Any]], Any]) -> Any:
     def generate(
         context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Sequence[ir.Value]

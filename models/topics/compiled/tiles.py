@@ -18,7 +18,6 @@ from dxtopics.models.topics.compiled.lanes import (
     inlined,
     lean,
     log,
-    rolled,
     total,
     zeros,
 )
@@ -113,7 +112,6 @@ def open_group(
         quiet[s], tile.exposure[s] = full(lanes, 1.0), full(lanes, 0.0)
     for d in range(np.uint64(len(eligible))):
         for s in range(first, last):
-            rolled()
             quiet[s] += quiet[s] * odds(tile, d, s)
     for s in range(first, last):
         log_quiet[s] = 0.0 - log(quiet[s])
@@ -131,7 +129,6 @@ def close_group(lanes: Lanes, tile: Tile, first: int, last: int) -> None:
     for d in range(np.uint64(len(tile.offsets))):
         summed, has_removed = zero, tile.has_removed[d]
         for s in range(first, last):
-            rolled()
             at_risk, its = tile.exposure[s], odds(tile, d, s)
             if has_removed:
                 at_risk, tile.removed[d, s] = at_risk - tile.removed[d, s], zero
