@@ -59,17 +59,15 @@ def approximate(model: TopicModel, mode: Floats, seed: int, learned: Collection[
     ascent.converge(_PEAK_NATS, _PEAK_STEPS)
     peak = ascent.point.z
     gradient, precision = _smooth_gradient(some, layout, peak), layout.prior_precision(peak)
-    blocks = block_root(some, layout, peak)
+    # The ridges are mended in the coordinates of everyone's blocks, since in any others they would point elsewhere.
+    near = peak if some is shards else mode
+    blocks = block_root(shards, layout, near)
     root = corrected(blocks, gradient, peak, rng, lanczos_steps(layout), precision, layout.slack)
     missed = missed_width(root, gradient, peak, activation_contrast(layout, rng))
-    if some is not shards:
-        blocks = block_root(shards, layout, mode)
-        root = CorrectedRoot(blocks, root.directions, root.stretch)
 
     def of_everyone(z: Floats) -> Floats:
         return e_step(shards, layout, z, with_counts=False).gradient
 
-    near = peak if some is shards else mode
     centre = near + mean_shift(of_everyone, near, root, rng, SHIFT_STEPS)
     checks = {"missed_width": missed, "misfit": misfit(of_everyone, centre, root, rng)}
     effects = design_effects(shards, layout, mode, root, seed) if is_weighted(shards) else None
