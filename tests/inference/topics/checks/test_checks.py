@@ -106,6 +106,7 @@ def test_observed_statistics_by_hand():
     assert checks.deaths["observed"].to_dict() == {50: pytest.approx(1000 / 24)}
     assert checks.diseases["observed"].to_dict() == {"A": 4, "B": 4}
     assert checks.diagnoses_per_person["observed"].tolist()[:3] == pytest.approx([0.4, 0.4, 0.2])
+    assert not checks.diagnoses_per_person["observed"].iloc[3:].any()
     assert checks.pairs["observed"].to_dict() == {("A", "B"): 4}
 
 

@@ -36,7 +36,7 @@ def test_hundreds_of_codes_give_topics_that_predict_new_people():
     assert gain > 0.046
     assert adjusted_rand_score(truth[list(fit.design.diseases)], fit.assignments()) > 0.8
     assert fit.design.priors.strong_share == pytest.approx(1 / 24, rel=0.2)
-    assert (fit.topics()["kind"] == "").sum() == 23
+    assert sorted(fit.topics()["kind"]) == [""] * 23 + ["background"]
 
 
 def test_topics_that_the_data_do_not_support_fade_and_are_reported():

@@ -124,7 +124,9 @@ def test_a_disease_of_two_clusters_goes_to_the_right_one_as_often_as_stated(topi
     own = topics_of_clusters(fit, study.clusters)
     every["is_right"], is_shared = every["topic"] == every["cluster"].map(own), every["code"].isin(study.shared)
     found = every[is_shared]
-    assert (found["topic"] == found["cause"].map(own)).mean() > found["cause"].value_counts(normalize=True).max() + 0.15
+    is_right = found["topic"] == found["cause"].map(own)
+    assert is_right.mean() > found["cause"].value_counts(normalize=True).max() + 0.15
+    assert is_right[found["probability"] > found["probability"].median()].mean() > is_right.mean() + 0.05
     for _, half in found.groupby(found["probability"] > found["probability"].median()):
         assert half["is_right"].mean() == pytest.approx(half["probability"].mean(), abs=0.05)
     assert every["is_right"][~is_shared].mean() > 0.99
