@@ -10,6 +10,7 @@ from collections.abc import Collection
 import numpy as np
 
 from dxtopics.arrays import Flags, Floats
+from dxtopics.inference.topics.em.repair import strong_values
 from dxtopics.inference.topics.em.scales import constant_curve, trust_in_strong
 from dxtopics.models.topics.parameters import Layout
 
@@ -27,7 +28,7 @@ class Loosened(Layout):
     def __init__(self, layout: Layout, mode: Floats, learned: Collection[str]) -> None:
         super().__init__(layout.design)
         affinity, rows, self.prior_mean = self.values(mode)["affinity"], [], np.zeros(self.size)
-        strong = (self.mixture.strong(self.split(mode)["affinity"]) > 0.5) * (trust_in_strong(self) > 0)
+        strong = strong_values(self, mode) * (trust_in_strong(self) > 0)
         self.split(self.prior_mean)["affinity"][:] = strong * self.mixture.mean
         if "evidence_slope" in learned:
             # To change the slope is to add a multiple of ψ to f at every age.
