@@ -20,7 +20,7 @@ from .inference.topics.comparing.methods import compare_methods as compare_metho
 from .inference.topics.comparing.predictive import predictive_checks as predictive_checks
 from .inference.topics.comparing.stability import Stability as Stability
 from .inference.topics.comparing.stability import stability as stability
-from .inference.topics.em.draft import source_em as source_em
+from .inference.topics.draft import source_em as source_em
 from .inference.topics.fit import Fit as Fit
 from .inference.topics.fit import load as load
 from .inference.topics.fitting import fit as fit

@@ -8,7 +8,7 @@ _HORIZON = 5
 def demo() -> None:
     """Fit three topics to a real cohort (NAFLD), test them on held-out people, and save demo.nc and demo.html here."""
     import dxtopics as dx
-    from dxtopics.inference.topics.em.interrupts import finished
+    from dxtopics.inference.topics.interrupts import finished
 
     check_writable("demo.nc", "fit")
     check_writable("demo.html")

@@ -124,7 +124,7 @@ def fit(
 @contextmanager
 def _kept_if_stopped(out: Path) -> Iterator[Callable[["Fit"], "Fit"]]:
     """Yield a function that takes each fit as it is reached. An interrupt saves the last, and stops the command."""
-    from dxtopics.inference.topics.em.interrupts import finished
+    from dxtopics.inference.topics.interrupts import finished
 
     reached: list[Fit] = []
 

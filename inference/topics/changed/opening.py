@@ -9,8 +9,8 @@ from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.changed.reading import additions, changes, copy_of
 from dxtopics.inference.topics.changed.record import Start, starts, with_changes
-from dxtopics.inference.topics.em.interrupts import finished
 from dxtopics.inference.topics.em.search import fit_em
+from dxtopics.inference.topics.interrupts import finished
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.pymc.declaration import check_request, declare
 from dxtopics.models.topics.pymc.likelihood import Declarers, histories_of

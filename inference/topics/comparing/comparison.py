@@ -15,9 +15,9 @@ from dxtopics.inference.scores import left_out_table, ranked, score_table
 from dxtopics.inference.topics.checks.leave_one_out import leave_one_out, own_people
 from dxtopics.inference.topics.checks.overlap import seen_people
 from dxtopics.inference.topics.comparing.cross_validation import cross_validated
-from dxtopics.inference.topics.em.interrupts import finished
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import fit
+from dxtopics.inference.topics.interrupts import finished
 from dxtopics.inference.topics.progress import progress_bar
 from dxtopics.inference.topics.results.fitted import checked
 from dxtopics.inference.topics.results.intervals import check_counts

@@ -12,10 +12,10 @@ from dxtopics.arrays import Floats
 from dxtopics.cohort import Cohort
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.comparing.comparison import check_held_out, compare
-from dxtopics.inference.topics.em.draft import source_em
-from dxtopics.inference.topics.em.interrupts import finished
+from dxtopics.inference.topics.draft import source_em
 from dxtopics.inference.topics.fit import Fit
 from dxtopics.inference.topics.fitting import METHODS, fit, fitter
+from dxtopics.inference.topics.interrupts import finished
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.alignment import agreement, best_order
 from dxtopics.inference.topics.results.intervals import check_interval
