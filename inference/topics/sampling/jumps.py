@@ -97,7 +97,7 @@ def _density(free: FreeScales, white: Floats, strong: Flags) -> tuple[float, Flo
     return value, free.pull_back(gradient)
 
 
-class Parts:
+class PartsChosen:
     """One chain's choice of a part for every ψ, as the `Modes` of a target."""
 
     def __init__(self, free: FreeScales, jumps: list[_Jump], white: Floats) -> None:

@@ -21,6 +21,8 @@ from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.people.parts import LocalParts, thread_count
 
 _CHAINS, _FIRST_DRAWS, _MAX_DRAWS = 4, 800, 12_800
+# A large model has room for fewer draws. With less room than this, it is refused.
+_FEWEST_DRAWS = 400
 _CAREFUL_ACCEPTS = (0.95, 0.99)
 # Chains creep if their least effective size is below this share of their draws. It is worth starting again if they
 # have found a ridge that is this many times as wide as they were tuned for.
@@ -46,7 +48,7 @@ def fit_nuts(
         kept, (n_chains, n_draws) = start.idata["nuts"], start.draws.chains.shape[:2]
         if chains not in (None, n_chains):
             raise DxtopicsError(f"start= has {n_chains} chains to continue, not {chains}. Leave out chains=.")
-        check_draws_fit(model, n_chains * (n_draws + (draws or _FIRST_DRAWS)))
+        check_draws_fit(model, n_chains * (n_draws + (draws or _FEWEST_DRAWS)))
         posterior = Whitened(
             Fitted(start.design, start.idata, model.with_design(start.design)), kept["mode"].to_numpy()
         )
@@ -54,7 +56,7 @@ def fit_nuts(
         names, last = [str(name).removesuffix("_sd") for name in sampled], kept["last"].to_numpy()
     else:
         n_chains, last = chains or _CHAINS, None
-        check_draws_fit(model, n_chains * (draws or _FIRST_DRAWS))
+        check_draws_fit(model, n_chains * (draws or _FEWEST_DRAWS))
         posterior = Whitened(find_mode(model, start, seed, progress))
         names = [name for name in model.design.priors.learned if 0 not in posterior.layout.shapes.get(name, (0,))]
     parts = (_InThisThread if n_chains >= thread_count() else LocalParts)(regrouped(shards.items).items)
@@ -94,7 +96,7 @@ def run_nuts(
     rng = np.random.default_rng([seed, 0 if last is None else int(np.abs(last).sum() * 1e6)])
     starts = rng.standard_normal((chains or _CHAINS, target.size)) if last is None else last
     budget = min(max_draws or draws or _MAX_DRAWS, MOST_KEPT // starts.size)
-    first = length = draws or min(_FIRST_DRAWS, max_draws or _FIRST_DRAWS)
+    first = length = draws or min(_FIRST_DRAWS, budget)
     settings = Settings(tune, target_accept, Ridges.none(target.size))
     stretches: list[xr.Dataset] = []
     running = _chains(target, starts, rng)

@@ -101,7 +101,7 @@ class Whitened:
 
         mixture, modes = self.layout.mixture, None
         if mixture.share and mixture.mean > jumps.DISTINCT:
-            modes = partial(jumps.Parts, free, jumps.find_jumps(free))
+            modes = partial(jumps.PartsChosen, free, jumps.find_jumps(free))
         return Target(free.log_density, free.centre, free, result, modes)
 
     def widened(self, chains: Floats) -> Floats:

@@ -56,7 +56,7 @@ def test_jumps_give_each_value_its_exact_chance_of_being_strong(layout, monkeypa
 
     def sampled(ways, draws):
         start = np.zeros(layout.size)
-        chain = Chain(jumps.Parts(free, ways, start), start, np.random.default_rng(0))
+        chain = Chain(jumps.PartsChosen(free, ways, start), start, np.random.default_rng(0))
         white = run_chains([chain], draws, Settings(40, 0.8, Ridges.none(layout.size)), lambda _: None)["white"]
         return ((centre + spread * white.to_numpy()[0])[:, at] > 5).mean(0)
 
