@@ -147,6 +147,10 @@ class Layout:
         precision[at] = self.mixture.precision(z[at])
         return precision
 
+    def strong_values(self, z: Floats) -> Flags:
+        """(code, topic): whether each ψ more likely comes from the strong part of its prior."""
+        return self.mixture.strong(self.split(z)["affinity"]) > 0.5
+
     def draw_prior(self, rng: np.random.Generator) -> Floats:
         if self.design.priors.changed:
             raise DxtopicsError("This model's priors were changed in PyMC. Give its to_pymc() to predictive_checks.")

@@ -13,7 +13,7 @@ from dxtopics.inference.topics.laplace.approximation import SHIFT_STEPS, activat
 from dxtopics.inference.topics.laplace.blocks import block_root
 from dxtopics.inference.topics.laplace.gaussians import Gradient, mean_shift, misfit
 from dxtopics.inference.topics.laplace.laplace import loadings_at
-from dxtopics.inference.topics.laplace.lowrank import corrected, missed_width
+from dxtopics.inference.topics.laplace.lowrank import bending, corrected, missed_width, ritz_pairs
 from dxtopics.inference.topics.laplace.mirrored import Mirrored, draw_offsets
 from dxtopics.inference.topics.laplace.sandwich import design_effects, is_weighted
 from dxtopics.inference.topics.results.fitted import Fitted
@@ -49,7 +49,9 @@ class Normal:
         offset = _OFF_PEAK * is_matched[self.moving] * self.blocks.colour(self.rng.standard_normal(len(self.moving)))
         self.near = self.peak[self.moving] + offset
         self.smooth_gradient, steps = self._smooth_gradient(), lanczos_steps(posterior.layout)
-        self.root = corrected(self.blocks, self.smooth_gradient, self.near, self.rng, steps, least[self.moving])
+        bend = bending(self.blocks, self.smooth_gradient, self.near)
+        pairs = ritz_pairs(bend, self.rng.standard_normal(len(self.near)), steps)
+        self.root = corrected(self.blocks, pairs, lambda move: least[self.moving] @ move**2)
         self.centre = self.near + mean_shift(self.gradient, self.near, self.root, self.rng, SHIFT_STEPS)
         self.widening = np.zeros(len(self.moving))
         if is_weighted(shards):

@@ -80,6 +80,11 @@ class Ascent:
     def point(self) -> Point:
         return self.state[1]
 
+    @property
+    def memory(self) -> tuple[tuple[Floats, Floats], ...]:
+        """The last few steps, and by how much the gradient fell over each."""
+        return tuple((step, change) for step, change, _ in self.acceleration.steps) if self.acceleration else ()
+
     def step(self) -> bool:
         """One M-step and E-step. False if no move raises the log posterior."""
         layout, point = self.state
@@ -176,8 +181,7 @@ class Ascent:
             is_last = all(small) and gain < _TOO_FAR_TO_FREEZE and (settled or self.iterations >= _SETTLING_STEPS)
             rounds = max(_SCALE_ROUNDS - fine_rounds if is_last else 0, self.checkpoint.rounds + 1)
             rounds = _SCALE_ROUNDS if is_fine and same_slope else rounds
-            memory = tuple((step, change) for step, change, _ in self.acceleration.steps) if self.acceleration else ()
-            self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, memory, tuple(self.gained))
+            self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, self.memory, tuple(self.gained))
 
     def counted(self) -> Point:
         """The current point, with its expected counts."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from dxtopics.arrays import Flags, Floats
 from dxtopics.inference.topics.em.ascent import Ascent
-from dxtopics.models.topics.parameters import Layout
+from dxtopics.models.topics.parameters import Layout, make_tables
 
 # Two topics are twins if the correlation of their ψ is this high, and this many standard errors.
 _TWIN_CORRELATION, _TWIN_ERRORS = 0.45, 3.0
@@ -23,11 +23,6 @@ _NO_VALLEY = 0.3
 # A new topic starts with this much less log weight than the average one, or this much if it is to fade.
 _BEHIND, _FAR_BEHIND, _NOISE = 1.5, 5.0, 0.3
 _OF_THETA = ("baseline", "carryover", "baseline_age", "covariate_effect")
-
-
-def strong_values(layout: Layout, z: Floats) -> Flags:
-    """(code, topic)."""
-    return layout.mixture.strong(layout.split(z)["affinity"]) > 0.5
 
 
 def was_foreseen(start: Flags, end: Flags) -> bool:
@@ -48,12 +43,17 @@ def twins(layout: Layout, z: Floats) -> list[tuple[int, int]]:
 
 
 def merit(ascent: Ascent) -> float:
-    """The log posterior, less what twins gain by fitting noise: Schwarz's penalty for the rarer one's parameters."""
+    """The log posterior, less the charge for the rarer of any twins."""
+    cases = ascent.counts.cases.sum((0, 1))
+    rarer = list({min(pair, key=lambda topic: cases[topic]) for pair in twins(ascent.layout, ascent.point.z)})
+    return ascent.point.log_posterior - float(charges(ascent)[rarer].sum())
+
+
+def charges(ascent: Ascent) -> Floats:
+    """(topic,): more than it could gain by fitting noise. It is Schwarz's penalty for its weights and strong values."""
     layout, cases = ascent.layout, ascent.counts.cases.sum((0, 1))
-    strong = strong_values(layout, ascent.point.z)
-    rarer = list({min(pair, key=lambda topic: cases[topic]) for pair in twins(layout, ascent.point.z)})
     of_theta = sum(np.prod(layout.shapes[name][:-1]) for name in _OF_THETA)
-    return ascent.point.log_posterior - float((strong.sum(0) + of_theta)[rarer] @ np.log1p(cases[rarer])) / 2
+    return np.asarray((layout.strong_values(ascent.point.z).sum(0) + of_theta) * np.log1p(cases) / 2)
 
 
 def merged(ascent: Ascent, pair: tuple[int, int], rng: np.random.Generator | None) -> Floats:
@@ -64,17 +64,24 @@ def merged(ascent: Ascent, pair: tuple[int, int], rng: np.random.Generator | Non
     layout, z, time = ascent.layout, ascent.point.z, ascent.counts.posterior.sum(0) + 1e-12
     values, time = layout.values(z), time / time.sum()
     freed, kept = sorted(pair, key=lambda topic: time[topic])
-    potency = np.exp(layout.tables(z).level).mean(0)
     for name in ("baseline", "carryover"):
         values[name][kept] += np.log1p(time[freed] / time[kept])
         values[name][freed] = values[name] @ time - (_BEHIND if rng else _FAR_BEHIND)
-    for name in ("baseline_age", "covariate_effect"):
-        values[name][:, freed] = values[name] @ time
-    for name in {"topic_age", "group_affinity"} & values.keys():
-        values[name][..., freed] = 0
-    values["affinity"][:, freed] = rng.normal(0, _NOISE, len(values["affinity"])) if rng else 0
-    values["topic_level"][freed] = np.log(potency @ time)
+    restart(layout, values, freed, time, rng)
     return layout.standardise(values)
+
+
+def restart(
+    layout: Layout, values: dict[str, Floats], topic: int, time: Floats, rng: np.random.Generator | None
+) -> None:
+    """Make a topic like the mean of all, weighted by their `time`, with no diseases of its own. Its weights stay."""
+    shares, potency = time / time.sum(), np.exp(make_tables(layout.design, values).level).mean(0)
+    for name in ("baseline_age", "covariate_effect"):
+        values[name][:, topic] = values[name] @ shares
+    for name in {"topic_age", "group_affinity"} & values.keys():
+        values[name][..., topic] = 0
+    values["affinity"][:, topic] = rng.normal(0, _NOISE, len(values["affinity"])) if rng else 0
+    values["topic_level"][topic] = np.log(potency @ shares)
 
 
 def relaxed(layout: Layout) -> list[Layout]:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from dxtopics.arrays import Floats
 from dxtopics.errors import DxtopicsError, DxtopicsWarning
-from dxtopics.inference.topics.em import repair
+from dxtopics.inference.topics.em import repair, small_topics
 from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.inference.topics.em.checkpoint import Checkpoint
 from dxtopics.inference.topics.em.stand_in import stand_in
@@ -34,6 +35,8 @@ _CHEAP_PASS, _DEFAULT_RESTARTS = 1_000_000, 3
 _BETTER_MODE = 0.005
 # A repair takes these many steps under each of its relaxed priors. After this many failures, a twin is left to fade.
 _RELAXED_STEPS, _TRIES = (30, 8), 2
+# A small topic may be worth less than the tolerance, so the climbs that judge it go on to this share of it.
+_REVIEW_TOLERANCE = 0.1
 
 
 class _Settings(NamedTuple):
@@ -95,6 +98,7 @@ class _Search:
     def __init__(self, model: TopicModel, settings: _Settings, seed: int, advance: Advance) -> None:
         self.model, self.settings, self.advance, self.starts = model, settings, advance, Starts(model, seed)
         self.ascents: list[Ascent] = []
+        self.reviewed: Ascent | None = None
         self.everyone = stand_in(model, model.shards)
         enough = max(_WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER * Layout(model.design).size)
         ratio = int(model.crude.cases.sum()) // enough
@@ -120,9 +124,10 @@ class _Search:
             ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout, number)), ())
             self.stage = f"restart {number} of {restarts}"
             ascent.converge(nats, max_iterations)
-        best = max(self.ascents, key=repair.merit)
+        best = self.best
         if learned and best.point.log_posterior > first.point.log_posterior + _BETTER_MODE * model.crude.cases.sum():
             self._adopt(best, learned)
+        self._review(learned)
         if self.everyone is not model.shards:
             self.stage = "finishing with each stratum's own hazards"
             for ascent in self.ascents:
@@ -133,7 +138,7 @@ class _Search:
         if not self.settings.accelerate or best.layout.design.n_topics == 1:
             return best
         rng, failures = np.random.default_rng(self.starts.seed), 0
-        is_doubtful = not repair.was_foreseen(self.starts.clusters, repair.strong_values(best.layout, best.point.z))
+        is_doubtful = not repair.was_foreseen(self.starts.clusters, best.layout.strong_values(best.point.z))
         for _ in range(best.layout.design.n_topics + _TRIES):
             layout, pairs = best.layout, repair.twins(best.layout, best.point.z)
             if not (is_doubtful or pairs) or failures > _TRIES:
@@ -152,6 +157,36 @@ class _Search:
                 trial.converge(nats, self.settings.max_iterations)
                 self.ascents[-1] = best = trial
         return best
+
+    def _review(self, learned: tuple[str, ...]) -> None:
+        """Put the best ascent's small topics to the test. The outcome takes its place, even if it is lower."""
+        best, (nats, max_iterations, accelerate) = self.best, self.settings
+        if not (accelerate and best.converged and (doubtful := small_topics.in_doubt(best))):
+            return
+        self.stage, margin = "testing the small topics", _REVIEW_TOLERANCE * nats
+
+        def climb(layout: Layout, z: Floats, steps: int) -> Ascent:
+            ascent = self._ascent(self.everyone, Checkpoint(layout, z, memory=best.memory))
+            ascent.converge(margin, steps)
+            return ascent
+
+        review = small_topics.Review(best, climb, margin, np.random.default_rng(self.starts.seed))
+        review.run(doubtful)
+        outcome = review.best
+        if review.found and learned:
+            outcome = climb(best.layout, small_topics.with_faded(outcome), 0)
+            outcome.learn_scales(learned, settled=True)
+            outcome = review.without(outcome, review.faded, 0)
+        if not outcome.converged:
+            outcome.converge(nats, max_iterations)
+        self.ascents[self.ascents.index(best)] = self.reviewed = outcome
+
+    @property
+    def best(self) -> Ascent:
+        return self.reviewed or max(self._on_everyone(), key=repair.merit)
+
+    def _on_everyone(self) -> list[Ascent]:
+        return [each for each in self.ascents if each.shards in (self.everyone, self.model.shards)] or self.ascents
 
     def _adopt(self, best: Ascent, learned: tuple[str, ...]) -> None:
         """Learn the scales again in a better mode, since those of a poor one mean little, and redo the rest."""
@@ -204,10 +239,7 @@ class _Search:
         return self._begin(self.everyone, origin)
 
     def result(self, seed: int, tolerance: float) -> Fitted:
-        whole = [
-            ascent for ascent in self.ascents if ascent.shards in (self.everyone, self.model.shards)
-        ] or self.ascents
-        best = max(whole, key=repair.merit)
+        whole, best = self._on_everyone(), self.best
         cases = [ascent.counts.cases.sum(1).T for ascent in whole]
         reference = cases[whole.index(best)]
         history = xr.Dataset(
@@ -230,13 +262,14 @@ class _Search:
                 DxtopicsWarning,
                 stacklevel=4,
             )
+        z = small_topics.with_faded(best)
         found = assemble(
             self.model.with_design(best.layout.design),
-            best.point.z[None, None],
+            z[None, None],
             method="em",
             converged=converged,
             groups=groups,
-            known_counts=best.point.counts if converged else None,
+            known_counts=best.point.counts if converged and z is best.point.z else None,
             seed=seed,
             tolerance=tolerance,
             learned=" ".join(self.model.design.priors.learned),

@@ -11,9 +11,10 @@ from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.laplace.blocks import BlockRoot, block_root
 from dxtopics.inference.topics.laplace.gaussians import CorrectedRoot, Gradient, mean_shift, misfit
 from dxtopics.inference.topics.laplace.loosened import Loosened
-from dxtopics.inference.topics.laplace.lowrank import corrected, missed_width
+from dxtopics.inference.topics.laplace.lowrank import bending, corrected, missed_width, refined, ritz_pairs
 from dxtopics.inference.topics.laplace.sandwich import design_effects, is_weighted
 from dxtopics.inference.topics.laplace.subsets import one_in
+from dxtopics.inference.topics.results.quantities import expected_counts
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
@@ -23,7 +24,9 @@ _STEPS_A_TOPIC, _STEPS_A_COVARIATE, _MOST_A_TOPIC, _FEWEST_STEPS = 14, 2, 40, 10
 # The directions found may hold this many numbers in all.
 _MOST_CELLS = 150_000_000
 # Those directions are sought among a part of a large cohort that has this many diagnoses, in all and a parameter.
-_DIAGNOSES, _DIAGNOSES_A_PARAMETER = 700_000, 20
+_DIAGNOSES, _DIAGNOSES_A_PARAMETER = 500_000, 13
+# The flattest are then measured on everyone, in rounds that each take this share of the steps.
+_EXACT_SHARES = (0.11, 0.05, 0.03)
 # Away from its peak a ridge may curve upward, so the curvature is taken closer to the peak than EM needs to go.
 _PEAK_NATS, _PEAK_STEPS = 1.0, 40
 SHIFT_STEPS = 16
@@ -52,26 +55,37 @@ def approximate(model: TopicModel, mode: Floats, seed: int, learned: Collection[
 
     `learned` names those that the data set, to allow for the doubt about them.
     """
-    shards, layout, rng = model.shards, Loosened(Layout(model.design), mode, learned), np.random.default_rng([seed, 1])
-    enough = max(_DIAGNOSES, _DIAGNOSES_A_PARAMETER * layout.size)
-    some = one_in(shards, int(model.crude.cases.sum()) // enough, seed)
-    ascent = Ascent(some, layout, mode, accelerate=True)
+    shards, plain, rng = model.shards, Layout(model.design), np.random.default_rng([seed, 1])
+    layout = Loosened(plain, mode, learned, expected_counts(shards, model.design, plain.tables(mode)))
+    ascent = Ascent(shards, layout, mode, accelerate=True)
     ascent.converge(_PEAK_NATS, _PEAK_STEPS)
-    peak = ascent.point.z
-    gradient, precision = _smooth_gradient(some, layout, peak), layout.prior_precision(peak)
-    # The ridges are mended in the coordinates of everyone's blocks, since in any others they would point elsewhere.
-    near = peak if some is shards else mode
-    blocks = block_root(shards, layout, near)
-    root = corrected(blocks, gradient, peak, rng, lanczos_steps(layout), precision, layout.slack)
-    missed = missed_width(root, gradient, peak, activation_contrast(layout, rng))
+    peak, enough = ascent.point.z, max(_DIAGNOSES, _DIAGNOSES_A_PARAMETER * layout.size)
+    # In a tiny model, the directions sought would leave none to mend them with.
+    step = int(model.crude.cases.sum()) // enough if layout.size > 2 * lanczos_steps(layout) else 1
+    blocks, some = block_root(shards, layout, peak), one_in(shards, step, seed)
+    root = _with_ridges(blocks, shards, some, layout, peak, rng)
+    missed = missed_width(root, _smooth_gradient(shards, layout, peak), peak, activation_contrast(layout, rng))
 
     def of_everyone(z: Floats) -> Floats:
         return e_step(shards, layout, z, with_counts=False).gradient
 
-    centre = near + mean_shift(of_everyone, near, root, rng, SHIFT_STEPS)
+    # The more people there are, the less the centre has to move.
+    centre = peak + mean_shift(of_everyone, peak, root, rng, SHIFT_STEPS if some is shards else SHIFT_STEPS // 2)
     checks = {"missed_width": missed, "misfit": misfit(of_everyone, centre, root, rng)}
     effects = design_effects(shards, layout, mode, root, seed) if is_weighted(shards) else None
     return Normal(layout, centre, root, blocks, checks, effects)
+
+
+def _with_ridges(
+    blocks: BlockRoot, everyone: Parts, some: Parts, layout: Loosened, peak: Floats, rng: np.random.Generator
+) -> CorrectedRoot:
+    """The blocks, corrected along directions that are sought among `some` people and then measured on everyone."""
+    rough, precision = bending(blocks, _smooth_gradient(some, layout, peak), peak), layout.prior_precision(peak)
+    pairs = ritz_pairs(rough, rng.standard_normal(layout.size), steps := lanczos_steps(layout))
+    if some is not everyone:
+        exact = bending(blocks, _smooth_gradient(everyone, layout, peak), peak)
+        pairs = refined(pairs, rough, exact, [round(share * steps) for share in _EXACT_SHARES])
+    return corrected(blocks, pairs, lambda move: precision @ move**2 - np.square(layout.slack @ move).sum())
 
 
 def lanczos_steps(layout: Layout) -> int:

@@ -10,25 +10,31 @@ from collections.abc import Collection
 import numpy as np
 
 from dxtopics.arrays import Flags, Floats
-from dxtopics.inference.topics.em.repair import strong_values
+from dxtopics.inference.topics.em.amended import Amended
 from dxtopics.inference.topics.em.scales import constant_curve, trust_in_strong
+from dxtopics.inference.topics.em.small_topics import has_faded
+from dxtopics.inference.topics.laplace.undecided import keeping_rare, undecided
+from dxtopics.models.topics.compiled.sums import Counts
 from dxtopics.models.topics.parameters import Layout
 
 # Standard deviations about EM's values: of the share by which strong values act more on hazards, and of their mean.
-_SLOPE_SD, _MEAN_SD = 0.3, 0.5
+_SLOPE_SD, _MEAN_SD = 0.5, 1.0
 
 
-class Loosened(Layout):
-    """A layout whose prior is that of another, summed over those of the two numbers that were `learned`.
+class Loosened(Amended):
+    """A layout for intervals. Its prior is summed over those of the two numbers that were `learned`.
+
+    It also leaves out the topics that have faded, and amends the prior of whatever else the mode leaves undecided.
 
     Attributes:
         slack: (number, parameter) the prior's precision loses the outer product of each row.
     """
 
-    def __init__(self, layout: Layout, mode: Floats, learned: Collection[str]) -> None:
-        super().__init__(layout.design)
+    def __init__(self, layout: Layout, mode: Floats, learned: Collection[str], counts: Counts) -> None:
+        faded = has_faded(layout, mode, counts)
+        super().__init__(layout, faded, keeping_rare(layout, mode, faded), undecided(layout, mode, counts, faded))
         affinity, rows, self.prior_mean = self.values(mode)["affinity"], [], np.zeros(self.size)
-        strong = strong_values(self, mode) * (trust_in_strong(self) > 0)
+        strong = self.strong_values(mode) * (trust_in_strong(self) > 0)
         self.split(self.prior_mean)["affinity"][:] = strong * self.mixture.mean
         if "evidence_slope" in learned:
             # To change the slope is to add a multiple of ψ to f at every age.

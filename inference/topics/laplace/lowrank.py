@@ -1,74 +1,111 @@
 """Mending a root in the few directions in which it is far from the posterior's curvature."""
 
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
 import numpy as np
 from scipy import linalg
 
 from dxtopics.arrays import Floats
 from dxtopics.inference.topics.laplace.gaussians import CorrectedRoot, Gradient, Root, Singles
 
+type Bending = Callable[[Singles], Floats]
+
 # The step of a difference of gradients, in standard deviations.
 _NUDGE = 1e-4
 # A direction whose curvature is within this factor of the root's is left alone.
 _CLOSE = 1.3
-_CHECKING_STEPS = 20
+_CHECKING_STEPS = 12
 # A remainder this short is rounding, and the search goes on from a random direction.
 _NOTHING_NEW = 1e-5
+# Under a rough Hessian, all curvatures below this are equally in need of a test.
+_FLAT = 0.02
 
 
-def corrected(
-    root: Root,
-    gradient: Gradient,
-    mode: Floats,
-    rng: np.random.Generator,
-    steps: int = 200,
-    least_precision: Floats | float = 1e-2,
-    slack: Floats | None = None,
-) -> CorrectedRoot:
-    """The root, with the true curvature in the directions where it is most wrong. Each step costs one gradient.
+class Pairs(NamedTuple):
+    """Curvatures in a root's white coordinates, ascending, and their orthonormal directions (pair, parameter)."""
+
+    curvatures: Floats
+    directions: Singles
+
+
+def bending(root: Root, gradient: Gradient, mode: Floats) -> Bending:
+    """Multiplies a white vector by minus the Hessian at the mode, for the price of one gradient."""
+    at_mode = gradient(mode)
+    return lambda white: root.pull_back(at_mode - gradient(mode + _NUDGE * root.colour(white.astype(float)))) / _NUDGE
+
+
+def corrected(root: Root, pairs: Pairs, least: Callable[[Floats], float]) -> CorrectedRoot:
+    """The root, with the true curvature in the directions where it is most wrong.
 
     Args:
-        gradient: Of the log posterior.
-        least_precision: Entry by entry, such as the prior's. A search stops short of the peak, where the curvature
-            may be nil or negative, so no direction is made wider than this allows.
-        slack: (row, parameter) that precision is lower by the outer product of each row.
+        least: The least curvature along a move, such as the prior's. A search stops short of the peak, where the
+            curvature may be nil or negative, so no direction is made wider than this allows.
     """
-    curvatures, directions = ritz_pairs(root, gradient, mode, rng.standard_normal(len(mode)), steps)
-    wrong = (curvatures < 1 / _CLOSE) | (curvatures > _CLOSE)
-    curvatures, directions = curvatures[wrong], directions[wrong]
-    slack = np.zeros((0, len(mode))) if slack is None else slack
-    least = [np.sum(least_precision * z**2) - np.sum((slack @ z) ** 2) for z in map(root.colour, directions)]
-    return CorrectedRoot(root, directions, np.maximum(curvatures, least) ** -0.5)
+    wrong = (pairs.curvatures < 1 / _CLOSE) | (pairs.curvatures > _CLOSE)
+    directions = pairs.directions[wrong]
+    floors = [least(root.colour(each)) for each in directions]
+    return CorrectedRoot(root, directions, np.maximum(pairs.curvatures[wrong], floors) ** -0.5)
 
 
 def missed_width(root: Root, gradient: Gradient, mode: Floats, weights: Floats) -> float:
     """The standard deviation of weights · z under the Hessian, as a multiple of that under the root."""
     start = root.pull_back(weights)
-    curvatures, directions = ritz_pairs(root, gradient, mode, start, _CHECKING_STEPS)
+    curvatures, directions = ritz_pairs(bending(root, gradient, mode), start, _CHECKING_STEPS)
     return float(np.sqrt(np.sum(np.square(directions @ start) / np.abs(curvatures)) / (start @ start)))
 
 
-def ritz_pairs(root: Root, gradient: Gradient, mode: Floats, start: Floats, steps: int) -> tuple[Floats, Floats]:
-    """Curvatures in the root's white coordinates, ascending, and their directions, by Lanczos's method.
-
-    The extreme ones are the first to become eigenvalues of the whitened Hessian.
-    """
-    steps, at_mode, rng = min(steps, len(mode)), gradient(mode), np.random.default_rng(0)
-    basis, projected = np.empty((steps, len(mode)), np.float32), np.zeros((steps, steps))
+def ritz_pairs(bend: Bending, start: Floats, steps: int) -> Pairs:
+    """By Lanczos's method, for one product a step. The extreme ones are the first to become eigenpairs."""
+    steps, rng = min(steps, len(start)), np.random.default_rng(0)
+    basis, projected = np.empty((steps, len(start)), np.float32), np.zeros((steps, steps))
     vector = start
     for step in range(steps):
         if np.linalg.norm(vector) <= _NOTHING_NEW * (step > 0):
-            vector = _without(basis[:step], _without(basis[:step], rng.standard_normal(len(mode))))
+            vector = _without(basis[:step], _without(basis[:step], rng.standard_normal(len(start))))
         basis[step] = vector / np.linalg.norm(vector)
-        product = root.pull_back(at_mode - gradient(mode + _NUDGE * root.colour(basis[step].astype(float)))) / _NUDGE
+        product = bend(basis[step])
         # Nearly all of it that is not new lies along the last two. Rounding brings back a little of the others.
         for known in (slice(max(step - 1, 0), step + 1), slice(step + 1)):
             along = basis[known] @ product.astype(np.float32)
             projected[step, known] += along
             product = product - along @ basis[known]
         vector = product
+    return _pairs(projected, basis)
+
+
+def refined(pairs: Pairs, rough: Bending, exact: Bending, counts: Iterable[int]) -> Pairs:
+    """Pairs that were found under a `rough` Hessian, mended by rounds of these many products with the `exact` one.
+
+    The Hessian of a sample is too noisy for the flattest directions, although they lie nearly within its pairs. Each
+    round makes it exact along the flattest that are untested, and adds the directions toward which those then bend.
+    """
+    basis, projected = pairs.directions, np.diag(pairs.curvatures)
+    tested, products = basis[:0], basis[:0]
+    for count in counts:
+        curvatures, mixtures = linalg.eigh(projected)
+        known, widths = tested @ basis.T, np.maximum(curvatures, _FLAT) ** -0.5
+        untested = linalg.svd((mixtures - known.T @ (known @ mixtures)) * widths)[0][:, :count]
+        chosen = untested.T.astype(np.float32) @ basis
+        bent = np.array([exact(each) for each in chosen], np.float32)
+        added = _orthonormal(_without(basis, _orthonormal(_without(basis, bent))))
+        tested, products, basis = np.vstack([tested, chosen]), np.vstack([products, bent]), np.vstack([basis, added])
+        border = np.array([rough(each) for each in added], np.float32) @ basis.T
+        projected = np.vstack([np.hstack([projected, border[:, : len(projected)].T]), border])
+        known = tested @ basis.T
+        error = products @ basis.T - known @ projected
+        projected += known.T @ error + error.T @ known - known.T @ (error @ known.T) @ known
+    return _pairs(projected, basis)
+
+
+def _pairs(projected: Floats, basis: Singles) -> Pairs:
     curvatures, mixtures = linalg.eigh(projected, lower=True)
-    return curvatures, mixtures.T.astype(np.float32) @ basis
+    return Pairs(curvatures, mixtures.T.astype(np.float32) @ basis)
 
 
-def _without(basis: Singles, vector: Floats) -> Floats:
-    return np.asarray(vector - (basis @ vector.astype(np.float32)) @ basis)
+def _orthonormal(vectors: Floats | Singles) -> Singles:
+    return np.ascontiguousarray(linalg.qr(vectors.T, mode="economic")[0].T, np.float32)
+
+
+def _without(basis: Singles, vectors: Floats | Singles) -> Floats:
+    return np.asarray(vectors - (vectors.astype(np.float32) @ basis.T) @ basis)

@@ -22,8 +22,9 @@ _RAISED = 1.1
 _QUIET_RATE = 0.5
 # A topic is a background if its hazard ratios vary over the diseases by less than this share of their mean.
 _BACKGROUND_VARIATION = 0.5
-# A topic has faded below this share of an even split of both diagnoses and time.
-_EMPTY_SHARE = 0.05
+# A topic has faded below this share of an even split of both diagnoses and time, unless it has strong values of ψ and
+# this many cases to show for them.
+_EMPTY_SHARE, _FEWEST_CASES = 0.05, 20
 # So has one with no diseases of its own whose log hazard ratios are typically this near to those of a larger one.
 _SAME_RATIOS = 0.3
 # The draws behind the hazard ratios that describe topics.
@@ -99,7 +100,8 @@ def topic_kinds(fit: Fitted) -> list[str]:
     alike = np.sqrt([np.square(logs - row) @ weights for row in logs]) < _SAME_RATIOS
     rank = np.argsort(np.argsort(-shares, kind="stable"))
     copies = even & (alike & (rank[:, None] > rank)).any(1)
-    faded = copies | (np.maximum(shares, time) < _EMPTY_SHARE / len(cases))
+    has_own = fit.layout.strong_values(fit.draws.centre).any(0) & (cases.sum(1) >= _FEWEST_CASES)
+    faded = copies | ((np.maximum(shares, time) < _EMPTY_SHARE / len(cases)) & ~has_own)
     return list(map(str, np.select([faded, shares < _QUIET_RATE * time, even], [FADED, QUIET, BACKGROUND], "")))
 
 

@@ -3,20 +3,26 @@
 import numpy as np
 import pandas as pd
 
-from dxtopics.arrays import Floats
+from dxtopics.arrays import Flags, Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.direct.tables import check_probability, units_of
+from dxtopics.inference.topics.results.descriptions import FADED, topic_kinds
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.compiled.tables import Tables
+
+
+def usual_reference(fit: Fitted) -> Flags:
+    """(topic,): all but those that the sparse prior made fade, whose effects are as uncertain as the prior's."""
+    return np.asarray((np.array(topic_kinds(fit)) != FADED) | (fit.layout.mixture.share == 0))
 
 
 def covariate_effects(fit: Fitted, interval: float | None = 0.95, reference: int | None = None) -> pd.DataFrame:
     """How each covariate shifts the weights of the topics. It is no effect on any risk: for that, see `direct_effects`.
 
     There is one row a covariate and topic. `effect` is the change in the log of a topic's weight in someone with no
-    history, against the mean over topics or against the topic `reference`. `topic_weight_ratio` is its exponential.
-    `per` says what the change is for: one standard deviation of a number, or one level of a category against the
-    other or against the average level.
+    history, against the mean over the topics that have not faded, or against the topic `reference`.
+    `topic_weight_ratio` is its exponential. `per` says what the change is for: one standard deviation of a number, or
+    one level of a category against the other or against the average level.
     """
     check_probability(interval)
     design = fit.design
@@ -33,9 +39,11 @@ def covariate_effects(fit: Fitted, interval: float | None = 0.95, reference: int
         units += ["against the average level"] * size if is_many else units_of(column)
         at += size
 
+    against = usual_reference(fit) if reference is None else np.arange(design.n_topics) == reference
+
     def effects(tables: Tables) -> Floats:
         values = np.vstack(rows) @ tables.covariate
-        return np.asarray(values - (values.mean(1) if reference is None else values[:, int(reference)])[:, None])
+        return np.asarray(values - values[:, against].mean(1, keepdims=True))
 
     index = pd.MultiIndex.from_product(
         [design.coords["covariate"], design.coords["topic"]], names=["covariate", "topic"]

@@ -141,7 +141,8 @@ def test_a_result_gives_its_draws(wide_bins):
 
 def test_the_loosened_prior_sums_out_the_slope_and_the_strong_mean(wide_bins):
     layout, mode, rng = wide_bins.layout, wide_bins.draws.centre, np.random.default_rng(0)
-    loose, affinity = loosened.Loosened(layout, mode, dx.Priors().learned), layout.values(mode)["affinity"]
+    counts = e_step(wide_bins.model.shards, layout, mode).counts
+    loose, affinity = loosened.Loosened(layout, mode, dx.Priors().learned, counts), layout.values(mode)["affinity"]
     strong = affinity > 1
     curve = np.linalg.pinv(layout.design.topic_basis).sum(1)[:, None] / layout.scales["topic_age"]
 
@@ -149,8 +150,8 @@ def test_the_loosened_prior_sums_out_the_slope_and_the_strong_mean(wide_bins):
         """By quadrature over each number in turn, since they act on different terms."""
         total = -layout.log_prior(z, strong.ravel())[0]
         for name, shift in (
-            ("topic_age", 0.3 * (strong * affinity)[:, None] * curve),
-            ("affinity", 0.5 * strong / layout.scales["affinity"]),
+            ("topic_age", 0.5 * (strong * affinity)[:, None] * curve),
+            ("affinity", 1.0 * strong / layout.scales["affinity"]),
         ):
             direction, grid = np.zeros(layout.size), np.linspace(-3, 3, 1201)
             layout.split(direction)[name][:] = shift
@@ -162,4 +163,4 @@ def test_the_loosened_prior_sums_out_the_slope_and_the_strong_mean(wide_bins):
     assert value - loose.log_prior(other, strong.ravel())[0] == pytest.approx(summed(one) - summed(other), abs=1e-3)
     rise = loose.log_prior(one + 1e-6 * other, strong.ravel())[0] - value
     assert rise / 1e-6 == pytest.approx(gradient @ other, rel=1e-3)
-    assert loosened.Loosened(layout, mode, ()).log_prior(one)[0] == layout.log_prior(one)[0]
+    assert loosened.Loosened(layout, mode, (), counts).log_prior(one)[0] == layout.log_prior(one)[0]

@@ -3,7 +3,7 @@ import pytest
 from normal_targets import Identity
 
 from dxtopics.inference.topics.laplace.gaussians import mean_shift, misfit
-from dxtopics.inference.topics.laplace.lowrank import corrected, missed_width
+from dxtopics.inference.topics.laplace.lowrank import bending, corrected, missed_width, refined, ritz_pairs
 
 SIZE = 300
 
@@ -12,6 +12,11 @@ def hessian(rng, curvatures):
     """The identity, but for these curvatures along random directions."""
     directions = np.linalg.qr(rng.normal(size=(SIZE, len(curvatures))))[0]
     return np.eye(SIZE) + (directions * (np.array(curvatures) - 1)) @ directions.T, directions
+
+
+def root_for(gradient, mode, rng, steps=200, least=0.01):
+    pairs = ritz_pairs(bending(Identity(), gradient, mode), rng.standard_normal(len(mode)), steps)
+    return corrected(Identity(), pairs, lambda move: least * move @ move)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -23,7 +28,7 @@ def test_a_few_steps_recover_the_covariance(seed):
     def gradient(x):
         return matrix @ (mode - x)
 
-    root = corrected(Identity(), gradient, mode, rng, steps=20)
+    root = root_for(gradient, mode, rng, steps=20)
     forward = root.colour(np.eye(SIZE))
     assert forward @ forward.T == pytest.approx(np.linalg.inv(matrix), abs=1e-3)
     assert root.pull_back(mode) == pytest.approx(forward.T @ mode, abs=1e-4)
@@ -36,10 +41,22 @@ def test_a_few_steps_recover_the_covariance(seed):
 
 def test_a_root_that_is_right_is_left_alone_and_no_direction_outgrows_the_prior():
     rng = np.random.default_rng(0)
-    assert not len(corrected(Identity(), np.negative, np.zeros(5), rng).stretch)
+    assert not len(root_for(np.negative, np.zeros(5), rng).stretch)
     matrix, _ = hessian(rng, [-0.5])
-    root = corrected(Identity(), lambda x: -matrix @ x, np.zeros(SIZE), rng, steps=10, least_precision=0.25)
+    root = root_for(lambda x: -matrix @ x, np.zeros(SIZE), rng, steps=10, least=0.25)
     assert root.stretch == pytest.approx([2], rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_exact_products_mend_the_ridges_of_a_noisy_hessian(seed):
+    rng, flattest = np.random.default_rng(seed), np.geomspace(0.02, 0.1, 5)
+    matrix, noise = hessian(rng, flattest)[0], rng.normal(size=(SIZE, SIZE))
+    noisy = matrix + 0.2 * (noise + noise.T) / np.sqrt(2 * SIZE)
+    rough = ritz_pairs(noisy.__matmul__, rng.standard_normal(SIZE), 80)
+    assert rough.curvatures[0] < 0.005
+    curvatures, directions = refined(rough, noisy.__matmul__, matrix.__matmul__, [6, 5])
+    assert curvatures[:5] == pytest.approx(flattest, abs=0.003)
+    assert directions @ directions.T == pytest.approx(np.eye(len(directions)), abs=1e-4)
 
 
 def test_a_bent_ridge_is_a_misfit():
@@ -49,7 +66,7 @@ def test_a_bent_ridge_is_a_misfit():
         return np.array([2 * x[0] * gap - x[0] / 9, -gap])
 
     rng = np.random.default_rng(0)
-    assert misfit(gradient, np.zeros(2), corrected(Identity(), gradient, np.zeros(2), rng), rng) > 5
+    assert misfit(gradient, np.zeros(2), root_for(gradient, np.zeros(2), rng), rng) > 5
 
 
 def test_the_shift_finds_where_the_mean_gradient_is_zero():
