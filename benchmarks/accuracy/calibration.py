@@ -1,6 +1,6 @@
 """How often do 90% intervals cover the truth, in a model of about 6,000 parameters?
 
-The design is that of a fit to a planted cohort of 120 diseases in 8 clusters. Cohorts are simulated from a truth,
+The design is that of a fit to a planted cohort of 120 diseases in 8 clusters, unless you give others. Cohorts are simulated from a truth,
 and fitted with the default priors. No fit is dropped for failing to converge or for finding other topics.
 
 prior     each cohort's truth is a draw from that fit's prior, in which some topics are too rare to be found
@@ -25,6 +25,7 @@ import dxtopics as dx
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.alignment import best_order
 from dxtopics.inference.topics.results.intervals import with_bounds
+from dxtopics.inference.topics.studies.topic_weights import usual_reference
 from dxtopics.models.topics.compiled.sums import ACTIVATIONS
 from dxtopics.models.topics.hazards import logit_hazards
 from dxtopics.models.topics.histories import new_people, replicate
@@ -35,20 +36,20 @@ SCORES, NOISE = ["score1", "score2"], [f"noise{number}" for number in range(4)]
 EVEN = {"topic_level": 0.4, "baseline": 0.5, "baseline_age": 0.4, "carryover": 0.5, "covariate_effect": 0.3}
 
 
-def planted_truth(bin_width=4):
+def planted_truth(bin_width=4, diseases=120, topics=8):
     """A design, with the scales that its fit learned, and that fit's z with no effect of the noise covariates."""
-    people, diagnoses, _ = make_cohort(60_000, 120, 8, 0)
+    people, diagnoses, _ = make_cohort(60_000, diseases, topics, 0)
     people[NOISE] = np.random.default_rng(0).normal(size=(len(people), len(NOISE)))
     cohort = dx.read_cohort(diagnoses, people=people)
     fit = dx.fit(
-        dx.TopicModel(cohort, 8, covariates=SCORES + NOISE, bin_width=bin_width, ages=(30, 78)), direct_effects=False
+        dx.TopicModel(cohort, topics, covariates=SCORES + NOISE, bin_width=bin_width, ages=(30, 78)), direct_effects=False
     )
     z = fit.draws.centre.copy()
     fit.layout.split(z)["covariate_effect"][len(SCORES) :] = 0
     return fit.design, z
 
 
-def families(design, tables, some):
+def families(design, tables, some, reference):
     """What users report, but for loadings. Activation is the mean over some people, and risks are 20 people's."""
     ages = np.array([1, 2, 3]) * design.grid.count // 4
     hazards = expit(logit_hazards(design, tables, ages=ages))
@@ -57,15 +58,17 @@ def families(design, tables, some):
         "hazards": hazards,
         "highest hazard": hazards.max(2),
         "population activation": np.nanmean(theta, 0),
-        "covariate effects": tables.covariate - tables.covariate.mean(1, keepdims=True),
+        "covariate effects": tables.covariate - tables.covariate[:, reference].mean(1, keepdims=True),
+        "effects against topic 0": (tables.covariate - tables.covariate[:, :1])[:, 1:],
         "risks": np.einsum("itk,dtk->itd", np.nan_to_num(theta[:20], nan=1 / design.n_topics), hazards),
     }
 
 
 def bounds_of(fit, some, interval=0.9):
     """Each family's (..., bound), from the draws that the fit's own methods use."""
-    draws = [families(fit.design, fit.layout.tables(z), some) for z in fit.draws.for_intervals()]
-    estimate = families(fit.design, fit.layout.tables(fit.draws.centre), some)
+    reference = usual_reference(fit)
+    draws = [families(fit.design, fit.layout.tables(z), some, reference) for z in fit.draws.for_intervals()]
+    estimate = families(fit.design, fit.layout.tables(fit.draws.centre), some, reference)
     found = {name: with_bounds(estimate[name], (each[name] for each in draws), interval) for name in estimate}
     loadings = fit.draws.loadings()
     return found | {
@@ -86,22 +89,23 @@ def one_cohort(design, z, args, seed):
     z = z if args.study == "planted" else layout.draw_prior(rng)
     cohort = replicate(new_people(design, args.people, rng), design, layout.tables(z), rng)
     if args.study == "weighted":
-        cohort.people["weight"] = np.where(rng.random(len(cohort)) < 0.1, 20.0, 1.0)
+        cohort.people["weight"] = np.where(rng.random(len(cohort)) < 0.1, args.weight, 1.0)
     model = dx.TopicModel.from_design(cohort, replace(design, priors=dx.Priors()))
     mode, some = dx.fit(model, seed=seed, direct_effects=False), some_people(model)
     counts = quantities.expected_counts(model.shards, design, layout.tables(z))
     order = best_order(mode.shared_cases, counts.cases.sum(1).T)
-    truth = families(design, layout.tables(layout.reorder_topics(z, order)), some)
-    truth["loadings"] = quantities.loadings(counts)[order]
-    truth["highest loading"] = truth["loadings"].max(0)
+    tables, loadings = layout.tables(layout.reorder_topics(z, order)), quantities.loadings(counts)[order]
     for method in args.methods:
         fit = mode if method == "em" else dx.fit(model, method, start=mode, seed=seed, direct_effects=False)
+        truth = families(design, tables, some, usual_reference(fit))
+        truth |= {"loadings": loadings, "highest loading": loadings.max(0)}
         row = {"method": method, "seed": seed}
         for name, bounds in bounds_of(fit, some).items():
             row[name] = np.mean((bounds[..., 1] <= truth[name]) & (truth[name] <= bounds[..., 2]))
         if args.study == "planted":
             noise = fit.covariate_effects(0.999).loc[NOISE]
             row["noise beyond 3.29"] = ((noise["lower"] > 0) | (noise["upper"] < 0)).mean()
+        row["misfit"] = fit.idata["laplace" if method == "em" else "advi"].attrs["misfit"]
         yield row | {"trusted": all(each.name != "approximation" for each in fit.diagnose().problems)}
 
 
@@ -125,7 +129,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", choices=["prior", "even", "planted", "weighted", "shared"])
     parser.add_argument("--cohorts", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--people", type=int, default=20_000)
+    parser.add_argument("--diseases", type=int, default=120)
+    parser.add_argument("--topics", type=int, default=8)
+    parser.add_argument("--weight", type=float, default=20, help="weighted: of the heavy tenth")
     parser.add_argument("--bin-width", type=float, default=1)
     parser.add_argument("--methods", nargs="+", default=["em", "advi"])
     args = parser.parse_args()
@@ -133,11 +141,11 @@ if __name__ == "__main__":
     if args.study == "shared":
         study = partial(shared_curve, args)
     else:
-        design, z = planted_truth(args.bin_width)
+        design, z = planted_truth(args.bin_width, args.diseases, args.topics)
         study = partial(one_cohort, design, z, args)
         print(f"{len(z):,} parameters")
     rows = []
-    for seed in range(args.cohorts):
+    for seed in range(args.first_seed, args.first_seed + args.cohorts):
         for row in study(seed):
             rows.append(row)
             print(
