@@ -26,8 +26,6 @@ _IMAGINED, _IMAGINED_MEAN, _IMAGINED_SD = 3.0, 2.5, 1.0
 
 # 1 ÷ `evidence_slope` has a normal hyperprior about 1, and this range. A smaller change is not worth its pass.
 _SLOPE_SD, _SLOPES, _LEAST_SLOPE_CHANGE, _LEAST_FINE_CHANGE = 0.3, (0.4, 2.0), 0.03, 0.01
-# Newton's step for it holds the evidence fixed, and so falls short. A fine update takes this multiple of the step.
-_FINE_REACH = 3.0
 # Strong values tell the slope once their mean is the second of these, in ordinary scales. Up to the first it stays 1.
 _DISTINCT = (3.0, 5.0)
 
@@ -60,7 +58,7 @@ def update_scales(
     slope = priors.slope("affinity", "evidence")
     if "evidence_slope" in names:
         constant = constant_curve(layout)
-        factor = _factor_of_affinity(layout, z, strong, determined["topic_age"], constant, _FINE_REACH**fine)
+        factor = _factor_of_affinity(layout, z, strong, determined["topic_age"], constant)
         factor = factor if abs(factor - 1) / slope > (_LEAST_FINE_CHANGE if fine else _LEAST_SLOPE_CHANGE) else 1.0
         # The evidence stays as it was, and f gives the hazards what ψ no longer does.
         whole = layout.tables(z).level - values["topic_level"]
@@ -84,21 +82,18 @@ def trust_in_strong(layout: Layout) -> float:
     return float(np.interp(layout.mixture.mean, _DISTINCT, (0, 1)))
 
 
-def _factor_of_affinity(
-    layout: Layout, z: Floats, strong: Floats, determined: Floats, constant: Floats, reach: float
-) -> float:
+def _factor_of_affinity(layout: Layout, z: Floats, strong: Floats, determined: Floats, constant: Floats) -> float:
     """Newton's step for the slope, as a factor of ψ. If ψ is too large for the hazards, f is low wherever it is strong.
 
     Args:
         determined: (disease, component, topic) how far the data set f.
         constant: (component,) the coefficients of an f that is 1 at every age.
-        reach: The multiple of the step to take.
     """
     inverse, step = 1 / layout.design.priors.slope("affinity", "evidence"), constant / layout.scales["topic_age"]
     evidence = strong * layout.mixture.mean * layout.scales["affinity"] / inverse
     gradient = (evidence * (step @ layout.split(z)["topic_age"])).sum() + (1 - inverse) / _SLOPE_SD**2
     information = (evidence**2 * (step**2 @ determined)).sum() + _SLOPE_SD**-2
-    updated = float(np.clip(1 + trust_in_strong(layout) * (inverse + reach * gradient / information - 1), *_SLOPES))
+    updated = float(np.clip(1 + trust_in_strong(layout) * (inverse + gradient / information - 1), *_SLOPES))
     return updated / inverse
 
 
