@@ -7,8 +7,11 @@ sure, which inform each topic alone, and the rest, which inform only the mean ha
 import numpy as np
 
 from dxtopics.arrays import Floats
+from dxtopics.models.topics.people.parts import in_threads
 
 _SURE_SHARE_ROUNDS = 20
+# A thread takes about this many diseases × topics at a time.
+_CELLS_A_RUN = 4_000
 
 
 def sure_share(cases: Floats, certainty: Floats) -> Floats:
@@ -36,37 +39,11 @@ class DiseaseBlocks:
     def __init__(
         self, shared: Floats, own: Floats, expected: Floats, sure: Floats, unsure: Floats, affinity_precision: Floats
     ) -> None:
-        n_diseases, n_shared, n_own = len(expected), shared.shape[1], own.shape[1]
-        both, self.n_shared = np.hstack([shared, own]), n_shared
-        products = (both[:, :, None] * own[:, None, :]).reshape(len(own), -1).T @ expected
-        products = products.reshape(n_diseases, n_shared + n_own, n_own, -1)
-        products *= sure[:, None, None]
-        coupling, blocks = products[:, :n_shared], products[:, n_shared:]
-        blocks += np.eye(n_own)[:, :, None]
-        blocks[:, 0, 0] += affinity_precision - 1
-        self.own_inverse = _invert_blocks(blocks)
-
-        # The rows of `reaction` say how the topics' terms follow the shared terms, and then a pull on their mean.
-        weights = unsure * np.einsum("dtk->dk", expected) + 1e-300
-        weights /= weights.sum(1, keepdims=True)
-        reaction = np.empty_like(products)
-        np.einsum("dijk,dmjk->dmik", self.own_inverse, coupling, out=reaction[:, :n_shared])
-        reaction[:, n_shared:] = self.own_inverse * -weights[:, None, None]
-        self.reaction = reaction.reshape(n_diseases, n_shared + n_own, -1)
-        to_mean = -(reaction @ weights[:, None, :, None])[..., 0].swapaxes(1, 2)
-        to_curve = np.concatenate(
-            [np.broadcast_to(np.eye(n_shared, len(both.T)), (n_diseases, n_shared, len(both.T))), to_mean], 1
-        )
-
-        sure_by_age, unsure_by_age = np.moveaxis(expected @ np.stack([sure, unsure], 2), 2, 0)
-        precision = to_curve.swapaxes(1, 2) @ _gram(both, unsure_by_age) @ to_curve
-        precision[:, :n_shared, :n_shared] += _gram(shared, sure_by_age) + np.eye(n_shared)
-        precision[:, :n_shared, :n_shared] -= self.reaction[:, :n_shared] @ coupling.reshape(
-            n_diseases, n_shared, -1
-        ).swapaxes(1, 2)
-        precision[:, n_shared:, n_shared:] += to_mean[:, :, n_shared:]
-        self.shared_inverse = np.linalg.inv(precision)
-        self.shared_inverse[:, n_shared:, n_shared:] -= np.linalg.inv(to_mean[:, :, n_shared:])
+        self.n_shared, by_disease = shared.shape[1], (expected, sure, unsure, affinity_precision)
+        # Diseases are independent, so runs of them are worked on in threads.
+        runs = zip(*(np.array_split(each, -(-sure.size // _CELLS_A_RUN)) for each in by_disease), strict=True)
+        factors = zip(*in_threads(lambda run: _factors(shared, own, *run), runs), strict=True)
+        self.own_inverse, self.reaction, self.shared_inverse = map(np.concatenate, factors)
 
     def solve(self, shared: Floats, own: Floats) -> tuple[Floats, Floats]:
         """The Newton step for a gradient (disease, term) and (disease, term, topic)."""
@@ -83,6 +60,42 @@ class DiseaseBlocks:
         return np.einsum("dii->di", self.shared_inverse)[:, : self.n_shared], alone + through_shared.reshape(
             alone.shape
         )
+
+
+def _factors(
+    shared: Floats, own: Floats, expected: Floats, sure: Floats, unsure: Floats, affinity_precision: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """For some diseases: each topic's own inverse, how the topics react, and the inverse that they share."""
+    n_diseases, n_shared, n_own = len(expected), shared.shape[1], own.shape[1]
+    both = np.hstack([shared, own])
+    products = (both[:, :, None] * own[:, None, :]).reshape(len(own), -1).T @ expected
+    products = products.reshape(n_diseases, n_shared + n_own, n_own, -1)
+    products *= sure[:, None, None]
+    coupling, blocks = products[:, :n_shared], products[:, n_shared:]
+    blocks += np.eye(n_own)[:, :, None]
+    blocks[:, 0, 0] += affinity_precision - 1
+    own_inverse = _invert_blocks(blocks)
+
+    # The rows of `reaction` say how the topics' terms follow the shared terms, and then a pull on their mean.
+    weights = unsure * np.einsum("dtk->dk", expected) + 1e-300
+    weights /= weights.sum(1, keepdims=True)
+    reaction = np.empty_like(products)
+    np.einsum("dijk,dmjk->dmik", own_inverse, coupling, out=reaction[:, :n_shared])
+    reaction[:, n_shared:] = own_inverse * -weights[:, None, None]
+    flat = reaction.reshape(n_diseases, n_shared + n_own, -1)
+    to_mean = -(reaction @ weights[:, None, :, None])[..., 0].swapaxes(1, 2)
+    to_curve = np.concatenate(
+        [np.broadcast_to(np.eye(n_shared, len(both.T)), (n_diseases, n_shared, len(both.T))), to_mean], 1
+    )
+
+    sure_by_age, unsure_by_age = np.moveaxis(expected @ np.stack([sure, unsure], 2), 2, 0)
+    precision = to_curve.swapaxes(1, 2) @ _gram(both, unsure_by_age) @ to_curve
+    precision[:, :n_shared, :n_shared] += _gram(shared, sure_by_age) + np.eye(n_shared)
+    precision[:, :n_shared, :n_shared] -= flat[:, :n_shared] @ coupling.reshape(n_diseases, n_shared, -1).swapaxes(1, 2)
+    precision[:, n_shared:, n_shared:] += to_mean[:, :, n_shared:]
+    shared_inverse = np.linalg.inv(precision)
+    shared_inverse[:, n_shared:, n_shared:] -= np.linalg.inv(to_mean[:, :, n_shared:])
+    return own_inverse, flat, shared_inverse
 
 
 def _gram(slopes: Floats, weights: Floats) -> Floats:
