@@ -45,6 +45,14 @@ def test_the_correction_gives_activation_the_width_of_the_whole_hessian(wide_bin
     assert np.median(from_half) == pytest.approx(1, abs=0.15)
 
 
+def test_a_tiny_model_finds_its_ridges_on_everyone(monkeypatch):
+    fit = dx.fit(dx.TopicModel(planted_cohort(2000, 4, 1, seed=0)[0], 1, bin_width=13), direct_effects=False)
+    usual = approximation.approximate(fit.model, fit.draws.centre, 0)
+    monkeypatch.setattr(approximation, "_DIAGNOSES", 100)
+    monkeypatch.setattr(approximation, "_DIAGNOSES_A_PARAMETER", 0)
+    assert np.array_equal(approximation.approximate(fit.model, fit.draws.centre, 0).centre, usual.centre)
+
+
 def test_loadings_from_a_sample_of_cases_agree_with_everyones(wide_bins, monkeypatch):
     fit, draws = wide_bins, wide_bins.draws.for_intervals(30)
     counts = (quantities.expected_counts(fit.model.shards, fit.design, fit.layout.tables(z)) for z in draws)

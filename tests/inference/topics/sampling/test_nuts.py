@@ -8,7 +8,7 @@ from scipy import stats
 
 import dxtopics as dx
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.inference.topics.sampling import scales
+from dxtopics.inference.topics.sampling import nuts, scales
 from dxtopics.inference.topics.sampling.nuts import run_nuts
 from dxtopics.inference.topics.sampling.whitened import Whitened
 from dxtopics.models.topics.parameters import Layout
@@ -30,6 +30,11 @@ def test_chains_run_on_until_they_agree_or_the_budget_ends():
         short = run_nuts(target, draws=25, max_draws=40, tune=30, chains=2)
     assert short.draws.chains.shape[1] == 40
     assert run_nuts(target, draws=25, tune=30, chains=2).draws.chains.shape[1] == 25
+
+
+def test_the_first_stretch_is_as_long_as_there_is_room_for(monkeypatch):
+    monkeypatch.setattr(nuts, "MOST_KEPT", 2 * 3 * 500)
+    assert run_nuts(toy_target(standard_normal, 3), tune=30, chains=2).draws.chains.shape[1] == 500
 
 
 def test_divergences_bring_smaller_steps():
