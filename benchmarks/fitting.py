@@ -110,7 +110,10 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             folder = write_cohort(Path(scratch, "cohort"), 30_000 + HELD_OUT, 1800, 49, args.seeds[0], 25)
             dense, ((alone, whole), peak) = dense_fit_seconds(), isolated(speed, folder, 1, 50)
-            print(f"wide: {alone:.1f} s alone ({alone / dense:.2f} of dense), {whole:.1f} s whole, {peak:.2f} GB")
+            print(
+                f"wide: {alone:.1f} s alone ({alone / dense:.2f} of dense), {whole:.1f} s whole, {peak:.2f} GB",
+                flush=True,
+            )
     for people in args.people:
         for seed in args.seeds:
             with tempfile.TemporaryDirectory() as scratch:

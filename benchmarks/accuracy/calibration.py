@@ -42,7 +42,8 @@ def planted_truth(bin_width=4, diseases=120, topics=8):
     people[NOISE] = np.random.default_rng(0).normal(size=(len(people), len(NOISE)))
     cohort = dx.read_cohort(diagnoses, people=people)
     fit = dx.fit(
-        dx.TopicModel(cohort, topics, covariates=SCORES + NOISE, bin_width=bin_width, ages=(30, 78)), direct_effects=False
+        dx.TopicModel(cohort, topics, covariates=SCORES + NOISE, bin_width=bin_width, ages=(30, 78)),
+        direct_effects=False,
     )
     z = fit.draws.centre.copy()
     fit.layout.split(z)["covariate_effect"][len(SCORES) :] = 0

@@ -53,7 +53,12 @@ class Ascent:
     """
 
     def __init__(
-        self, shards: Parts, layout: Layout, z: Floats, accelerate: bool, on_step: Callable[[], None] = lambda: None
+        self,
+        shards: Parts,
+        layout: Layout,
+        z: Floats,
+        accelerate: bool,
+        on_step: Callable[["Ascent"], None] = lambda _: None,
     ) -> None:
         self.shards, self.on_step = shards, on_step
         self.acceleration = Acceleration() if accelerate else None
@@ -105,7 +110,7 @@ class Ascent:
         self.trace.append(reached.log_posterior)
         self.gained.append(self.gained[-1] + reached.log_posterior - point.log_posterior)
         self.iterations += 1
-        self.on_step()
+        self.on_step(self)
         return True
 
     def converge(self, nats: float, max_iterations: int) -> None:

@@ -217,7 +217,7 @@ class _Search:
         return self.ascents[-1]
 
     def _ascent(self, shards: Parts, origin: Checkpoint) -> Ascent:
-        def report() -> None:
+        def report(ascent: Ascent) -> None:
             self.advance(f"EM, {self.stage}: step {ascent.iterations}, log posterior {ascent.point.log_posterior:,.1f}")
 
         ascent = Ascent(shards, origin.layout, origin.z, self.settings.accelerate, report)
