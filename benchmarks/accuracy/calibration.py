@@ -1,7 +1,8 @@
 """How often do 90% intervals cover the truth, in a model of about 6,000 parameters?
 
-The design is that of a fit to a planted cohort of 120 diseases in 8 clusters, unless you give others. Cohorts are simulated from a truth,
-and fitted with the default priors. No fit is dropped for failing to converge or for finding other topics.
+The design is that of a fit to a planted cohort of 120 diseases in 8 clusters, unless you give others. Cohorts are
+simulated from a truth, and fitted with the default priors. No fit is dropped for failing to converge or for finding
+other topics.
 
 prior     each cohort's truth is a draw from that fit's prior, in which some topics are too rare to be found
 even      the same, but the priors that set the topics' sizes are narrower, so that every topic has its cases
