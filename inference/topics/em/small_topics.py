@@ -22,6 +22,8 @@ type Climb = Callable[[Layout, Floats, int], Ascent]
 
 # A topic is in doubt below these shares of an even split of diagnoses and of time, and of the usual strong values.
 _FEW_CASES, _LITTLE_TIME, _FEW_STRONG = 0.25, 0.75, 0.5
+# Among more codes than this, a fresh start is too far from any cluster to find it, and trials take minutes.
+_MOST_CODES = 1_000
 # It earns its place by gaining this share of its charge. Noise gains up to about a third.
 _ENOUGH = 0.6
 # A faded topic has this many times √(all cases), which is too few to notice, but at most this share of an even split.
@@ -41,6 +43,8 @@ _FIRST_STEPS, _STEPS = 30, 12
 def in_doubt(ascent: Ascent) -> list[int]:
     """The small topics with few diseases of their own, those with the fewest first."""
     strong, (cases, time) = ascent.layout.strong_values(ascent.point.z), _shares(ascent.counts)
+    if len(strong) > _MOST_CODES:
+        return []
     few = strong.sum(0) < _FEW_STRONG * ascent.layout.mixture.share * len(strong)
     small = (cases < _FEW_CASES / len(cases)) & (time < _LITTLE_TIME / len(time))
     return [int(topic) for topic in np.lexsort((cases, strong.sum(0))) if few[topic] and small[topic]]

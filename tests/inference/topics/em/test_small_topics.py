@@ -72,7 +72,7 @@ def test_a_topic_without_support_fades_and_its_intervals_are_wide(monkeypatch):
     assert (widths.iloc[:, :3] < 0.1 * widths.iloc[:, 3].min()).all(axis=None)
     again = dx.fit(model, start=fit, direct_effects=False)
     assert again.shared_cases[-1].sum() == pytest.approx(fit.shared_cases[-1].sum(), rel=0.3)
-    monkeypatch.setattr(small_topics, "in_doubt", lambda _: [])
+    monkeypatch.setattr(small_topics, "_MOST_CODES", 50)
     assert spread(topics_of(model)) < 0.5
 
 
