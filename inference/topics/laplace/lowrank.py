@@ -15,14 +15,14 @@ type Bending = Callable[[Singles], Floats]
 _NUDGE = 1e-4
 # A direction whose curvature is within this factor of the root's is left alone.
 _CLOSE = 1.3
-_CHECKING_STEPS = 12
+_CHECKING_STEPS = 20
 # A remainder this short is rounding, and the search goes on from a random direction.
 _NOTHING_NEW = 1e-5
 # Under a rough Hessian, all curvatures below this are equally in need of a test.
 _FLAT = 0.02
 
 
-class Pairs(NamedTuple):
+class RitzPairs(NamedTuple):
     """Curvatures in a root's white coordinates, ascending, and their orthonormal directions (pair, parameter)."""
 
     curvatures: Floats
@@ -35,7 +35,7 @@ def bending(root: Root, gradient: Gradient, mode: Floats) -> Bending:
     return lambda white: root.pull_back(at_mode - gradient(mode + _NUDGE * root.colour(white.astype(float)))) / _NUDGE
 
 
-def corrected(root: Root, pairs: Pairs, least: Callable[[Floats], float]) -> CorrectedRoot:
+def corrected(root: Root, pairs: RitzPairs, least: Callable[[Floats], float]) -> CorrectedRoot:
     """The root, with the true curvature in the directions where it is most wrong.
 
     Args:
@@ -55,7 +55,7 @@ def missed_width(root: Root, gradient: Gradient, mode: Floats, weights: Floats) 
     return float(np.sqrt(np.sum(np.square(directions @ start) / np.abs(curvatures)) / (start @ start)))
 
 
-def ritz_pairs(bend: Bending, start: Floats, steps: int) -> Pairs:
+def ritz_pairs(bend: Bending, start: Floats, steps: int) -> RitzPairs:
     """By Lanczos's method, for one product a step. The extreme ones are the first to become eigenpairs."""
     steps, rng = min(steps, len(start)), np.random.default_rng(0)
     basis, projected = np.empty((steps, len(start)), np.float32), np.zeros((steps, steps))
@@ -74,7 +74,7 @@ def ritz_pairs(bend: Bending, start: Floats, steps: int) -> Pairs:
     return _pairs(projected, basis)
 
 
-def refined(pairs: Pairs, rough: Bending, exact: Bending, counts: Iterable[int]) -> Pairs:
+def refined(pairs: RitzPairs, rough: Bending, exact: Bending, counts: Iterable[int]) -> RitzPairs:
     """Pairs that were found under a `rough` Hessian, mended by rounds of these many products with the `exact` one.
 
     The Hessian of a sample is too noisy for the flattest directions, although they lie nearly within its pairs. Each
@@ -98,9 +98,9 @@ def refined(pairs: Pairs, rough: Bending, exact: Bending, counts: Iterable[int])
     return _pairs(projected, basis)
 
 
-def _pairs(projected: Floats, basis: Singles) -> Pairs:
+def _pairs(projected: Floats, basis: Singles) -> RitzPairs:
     curvatures, mixtures = linalg.eigh(projected, lower=True)
-    return Pairs(curvatures, mixtures.T.astype(np.float32) @ basis)
+    return RitzPairs(curvatures, mixtures.T.astype(np.float32) @ basis)
 
 
 def _orthonormal(vectors: Floats | Singles) -> Singles:

@@ -48,7 +48,7 @@ def fit_nuts(
         kept, (n_chains, n_draws) = start.idata["nuts"], start.draws.chains.shape[:2]
         if chains not in (None, n_chains):
             raise DxtopicsError(f"start= has {n_chains} chains to continue, not {chains}. Leave out chains=.")
-        check_draws_fit(model, n_chains * (n_draws + (draws or _FEWEST_DRAWS)))
+        check_draws_fit(model, n_chains * (n_draws + (draws or _FIRST_DRAWS)))
         posterior = Whitened(
             Fitted(start.design, start.idata, model.with_design(start.design)), kept["mode"].to_numpy()
         )
