@@ -1,12 +1,10 @@
-"""Real exports, counted again by SQL that shares nothing with the readers."""
+"""Real and invented exports, counted again by SQL that shares nothing with the readers."""
 
 import duckdb
 import pytest
-from tables import SAMPLES, assert_sound, needs_samples
+from tables import SAMPLES, assert_sound, invent, needs_samples, write_every_format
 
 from dxtopics import read_cohort
-
-pytestmark = needs_samples
 
 SYNTHEA = {"person": "PATIENT", "people.person": "ID", "date": "START", "label": "DESCRIPTION"}
 
@@ -33,6 +31,7 @@ def sql_counts(people, events, all_rows):
 
 @pytest.mark.parametrize("name", ["omop_gibleed", "omop_synthea27nj", "omop_mimic_demo"])
 @pytest.mark.parametrize("source_codes", [False, True])
+@needs_samples
 def test_omop(name, source_codes):
     files = {
         path.name.lower().partition(".")[0]: f"(FROM read_csv('{path}', all_varchar=true))"
@@ -54,6 +53,7 @@ def test_omop(name, source_codes):
     assert_sound(cohort)
 
 
+@needs_samples
 def test_meds():
     stream = f"read_parquet('{SAMPLES}/mimic_iv_demo_meds/data/*/*.parquet', union_by_name=true)"
     people = f"""
@@ -66,6 +66,7 @@ def test_meds():
     assert_sound(cohort)
 
 
+@needs_samples
 def test_synthea():
     conditions, patients = SAMPLES / "synthea/conditions.csv.gz", SAMPLES / "synthea/patients.csv.gz"
     people = f"""
@@ -78,6 +79,7 @@ def test_synthea():
     assert_sound(cohort)
 
 
+@needs_samples
 def test_delphi():
     folder = SAMPLES / "delphi_synthetic"
     expected = duckdb.sql(f"""
@@ -86,3 +88,17 @@ def test_delphi():
                count_if(age > entry_age) FROM '{folder}/diagnoses.csv.gz' JOIN people USING (person)
     """).fetchall()[0]
     assert counts(read_cohort(folder)) == expected
+
+
+def test_invented_exports_in_every_format(tmp_path):
+    calls = write_every_format(tmp_path, *invent())
+    people = f"""
+        SELECT person AS id, entry_date::DATE AS entry, exit_date::DATE AS stop, death_date::DATE AS death
+        FROM '{tmp_path}/people.parquet'
+    """
+    rows = f"'{tmp_path}/diagnoses.parquet'"
+    expected = sql_counts(people, f"SELECT person AS id, code, date::DATE AS day FROM {rows}", rows)
+    for name, arguments in calls.items():
+        found = counts(read_cohort(**arguments))
+        # The rows read are left out, since a wide table holds only first dates and a stream holds other events too.
+        assert found[:2] + found[3:] == expected[:2] + expected[3:], name
