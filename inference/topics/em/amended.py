@@ -9,7 +9,7 @@ from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.parameters import Layout
 
 # A topic whose log weights are this much lower is never active.
-_ABSENT = 60.0
+ABSENT = 60.0
 
 
 class Amendment(NamedTuple):
@@ -30,7 +30,7 @@ class Amended(Layout):
         self.absent, self.amended = absent, at.astype(int)
 
     def tables(self, z: Floats) -> Tables:
-        tables, lower = super().tables(z), _ABSENT * self.absent
+        tables, lower = super().tables(z), ABSENT * self.absent
         return tables._replace(baseline=tables.baseline - lower, evidence=tables.evidence - lower)
 
     def log_prior(self, z: Floats, strong: Flags | None = None) -> tuple[float, Floats]:

@@ -10,11 +10,12 @@ from collections.abc import Collection
 import numpy as np
 
 from dxtopics.arrays import Flags, Floats
-from dxtopics.inference.topics.em.amended import Amended
+from dxtopics.inference.topics.em.amended import ABSENT, Amended
 from dxtopics.inference.topics.em.scales import constant_curve, trust_in_strong
 from dxtopics.inference.topics.em.small_topics import has_faded
-from dxtopics.inference.topics.laplace.undecided import keeping_rare, undecided
+from dxtopics.inference.topics.laplace.undecided import keeping_low, keeping_rare, undecided, unseen_baselines
 from dxtopics.models.topics.compiled.sums import Counts
+from dxtopics.models.topics.compiled.tables import Tables
 from dxtopics.models.topics.parameters import Layout
 
 # Standard deviations about EM's values: of the share by which strong values act more on hazards, and of their mean.
@@ -24,7 +25,7 @@ _SLOPE_SD, _MEAN_SD = 0.5, 1.0
 class Loosened(Amended):
     """A layout for intervals. Its prior is summed over those of the two numbers that were `learned`.
 
-    It also leaves out the topics that have faded, and amends the prior of whatever else the mode leaves undecided.
+    It also leaves out faded topics and unseen baselines, and amends the prior of whatever the mode leaves undecided.
 
     Attributes:
         slack: (number, parameter) the prior's precision loses the outer product of each row.
@@ -32,7 +33,9 @@ class Loosened(Amended):
 
     def __init__(self, layout: Layout, mode: Floats, learned: Collection[str], counts: Counts) -> None:
         faded = has_faded(layout, mode, counts)
-        super().__init__(layout, faded, keeping_rare(layout, mode, faded), undecided(layout, mode, counts, faded))
+        self.unseen = unseen_baselines(layout, mode, counts) & ~faded
+        kept_small = keeping_rare(layout, mode, faded), keeping_low(layout, mode, self.unseen)
+        super().__init__(layout, faded, *kept_small, undecided(layout, mode, counts, faded))
         affinity, rows, self.prior_mean = self.values(mode)["affinity"], [], np.zeros(self.size)
         strong = self.strong_values(mode) * (trust_in_strong(self) > 0)
         self.split(self.prior_mean)["affinity"][:] = strong * self.mixture.mean
@@ -44,6 +47,10 @@ class Loosened(Amended):
         if "strong_mean" in learned:
             rows.append(_slack(_MEAN_SD * (self.prior_mean != 0) / self.scale, self.mixture.sd**-2))
         self.slack = np.reshape(rows, (-1, self.size))
+
+    def tables(self, z: Floats) -> Tables:
+        tables = super().tables(z)
+        return tables._replace(baseline=tables.baseline - ABSENT * self.unseen)
 
     def log_prior(self, z: Floats, strong: Flags | None = None) -> tuple[float, Floats]:
         (value, gradient), along = super().log_prior(z, strong), self.slack @ (z - self.prior_mean)

@@ -14,14 +14,34 @@ from dxtopics.models.topics.parameters import Layout
 _RARE_SD = 1.0
 # An ordinary ψ keeps its own prior if its chance of being strong is below this. That chance takes this many nodes.
 _UNLIKELY, _NODES = 0.02, 9
-# E[u] and the other terms give way as one hazard rises, so only about this share of `_gain` is felt.
-_FELT = 0.7
+# Noise gives a baseline about one unit of information for each of its parameters. It is unseen if it has fewer than
+# this many, and less than this share of an even split of the weight.
+_SEEN, _SMALL_SHARE = 2.0, 0.25
 
 
 def keeping_rare(layout: Layout, mode: Floats, faded: Flags) -> Amendment:
     """All that the data say of a faded topic is that it is rare. Its other terms keep their prior's whole width."""
     at = np.concatenate([layout.positions[name][faded] for name in LOWERED])
     return Amendment(at, mode[at], _RARE_SD / layout.scale[at])
+
+
+def unseen_baselines(layout: Layout, mode: Floats, counts: Counts) -> Flags:
+    """(topic,): whether the data cannot tell it from a topic that only earlier diagnoses make active.
+
+    The mode then fits its age curve and covariate effects to a few chance cases, and is sure of them.
+    """
+    tables, terms = layout.tables(mode), ("baseline", "baseline_age", "covariate_effect")
+    shares = softmax(tables.baseline + np.square(tables.covariate).sum(0) / 2, 1).T @ counts.prior.sum(1)
+    n_parameters = sum(np.prod(layout.shapes[name][:-1]) for name in terms)
+    is_small = shares < _SMALL_SHARE * shares.mean()
+    return np.asarray(is_small & (counts.baseline_information.sum(0) < _SEEN * n_parameters))
+
+
+def keeping_low(layout: Layout, mode: Floats, unseen: Flags) -> Amendment:
+    """Unseen baselines, lowered so that under the prior's curves and effects their mean weight is the mode's."""
+    at, effects, scales = layout.positions["baseline"][unseen], layout.tables(mode).covariate, layout.scales
+    spread = _RARE_SD**2 + scales["baseline_age"] ** 2 + (scales["covariate_effect"] ** 2 - effects**2).sum(0)[unseen]
+    return Amendment(at, mode[at] - spread / 2 / layout.scale[at], _RARE_SD / layout.scale[at])
 
 
 def undecided(layout: Layout, mode: Floats, counts: Counts, faded: Flags) -> Amendment:
@@ -34,18 +54,39 @@ def undecided(layout: Layout, mode: Floats, counts: Counts, faded: Flags) -> Ame
     at = layout.positions["affinity"][:n_diseases][ordinary]
     if not mixture.share:
         return Amendment(at[:0], 0, 1)
-    nodes, weights = hermegauss(_NODES)
-    values = mixture.mean + mixture.sd * nodes
-    factors = np.exp(layout.scales["affinity"] * (values - mode[at, None]))
-    sums = (each[ordinary][:, None] + 1e-12 for each in (counts.cases.sum(1), counts.certainty, counts.expected.sum(1)))
-    logs = _FELT * _gain(factors, *sums) + np.log(weights / weights.sum())
-    chance, likely = expit(logit(mixture.share) + logsumexp(logs, 1)), softmax(logs, 1)
+    values, logs = _over_part(layout, mode, counts, mixture.mean, mixture.sd)
+    chance, likely = expit(rough_log_odds(layout, mode, counts)[ordinary]), softmax(logs[ordinary], 1)
     mean, square = chance * (likely @ values), chance * (likely @ values**2) + 1 - chance
     chosen = chance > _UNLIKELY
     return Amendment(at[chosen], mean[chosen], np.sqrt(square - mean**2)[chosen])
 
 
+def rough_log_odds(layout: Layout, mode: Floats, counts: Counts) -> Floats:
+    """(disease, topic): that each ψ is strong, from the counts at the mode alone."""
+    share, mean, sd = layout.mixture
+    strong, ordinary = (logsumexp(_over_part(layout, mode, counts, *part)[1], -1) for part in ((mean, sd), (0, 1)))
+    return np.asarray(logit(share) + strong - ordinary)
+
+
+def _over_part(layout: Layout, mode: Floats, counts: Counts, mean: float, sd: float) -> tuple[Floats, Floats]:
+    """The nodes of one part of ψ's prior, and (disease, topic, node) the log of weight × likelihood at each."""
+    nodes, weights = hermegauss(_NODES)
+    values, affinity = mean + sd * nodes, layout.split(mode)["affinity"][: len(counts.cases), :, None]
+    factors = np.exp(layout.scales["affinity"] * (values - affinity))
+    sums = (each[..., None] + 1e-12 for each in (counts.cases.sum(1), counts.certainty, counts.expected.sum(1)))
+    return values, _gain(factors, *sums) + np.log(weights / weights.sum())
+
+
 def _gain(factor: Floats, cases: Floats, certainty: Floats, expected: Floats) -> Floats:
-    """The log-likelihood gained by multiplying a topic's hazard of a disease, if E[u] were alike in all its cases."""
-    sure = np.minimum(certainty / cases, 1 - 1e-9)
-    return np.asarray(cases / sure * np.log1p(sure * (factor - 1)) - expected * (factor - 1))
+    """The log-likelihood gained by multiplying a topic's hazard of a disease, while the disease's level gives way.
+
+    Each case gains log(1 + E[u] · (factor − 1)). The sums give only the mean and variance of E[u], so this is midway
+    between the least and the most that they allow: with some cases at 0, and with some at 1.
+    """
+    total = cases.sum(1, keepdims=True)
+    mean = np.minimum(cases / total, 1 - 1e-9)
+    high = np.clip(certainty / cases, mean, 1 - 1e-9)
+    low = mean * (1 - high) / (1 - mean)
+    at_one, rise = (mean - low) / (1 - low), factor - 1
+    least, most = mean / high * np.log1p(high * rise), at_one * np.log(factor) + (1 - at_one) * np.log1p(low * rise)
+    return np.asarray(total * ((least + most) / 2 - np.log1p(expected / expected.sum(1, keepdims=True) * rise)))

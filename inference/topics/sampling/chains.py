@@ -2,8 +2,9 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ import xarray as xr
 from dxtopics.arrays import Floats
 from dxtopics.inference.topics.progress import Advance
 from dxtopics.inference.topics.sampling.ridges import Ridges
-from dxtopics.inference.topics.sampling.target import Modes, Point
-from dxtopics.inference.topics.sampling.trajectories import Statistics, next_draw
+from dxtopics.inference.topics.sampling.target import LogDensity, Modes, Point
+from dxtopics.inference.topics.sampling.trajectories import Coasting, Statistics, next_draw
 from dxtopics.models.topics.people.parts import thread_count
 
 # On an exactly normal posterior steps would grow to π, and each would merely mirror the last draw.
@@ -31,29 +32,38 @@ class Diverged(Exception):
 
 
 class Settings(NamedTuple):
-    """What a chain is tuned for."""
+    """What a chain is tuned for. `coasts` is the number of coasting paths between two draws."""
 
     tune: int
     target_accept: float
     ridges: Ridges
+    coasts: int = 0
 
 
 class Chain:
     """One chain. It walks in x, where the white coordinates are its mode's centre + ridges(`shift` + `scale` · x).
 
     Attributes:
-        jumps: How many jumps between modes a draw may try.
+        jumps: How many jumps between modes may be tried before a path.
         offsets: (draw, coordinate) the last stretch's draws, each less its mode's centre.
     """
 
     def __init__(self, modes: Modes, white: Floats, rng: np.random.Generator) -> None:
         self.modes, self.rng, self.step = modes, rng, _FIRST_STEP
         self.shift, self.scale = np.zeros(len(white)), np.ones(len(white))
-        self.point = Point(white, *modes.density(white))
+        self.point, self.coasting = Point(white, *modes.density(white)), Coasting(len(white), rng.spawn(1)[0])
         self.tuned_for: Settings | None = None
         self.jumps, self.offsets = 0, np.zeros((0, len(white)))
 
-    def draw(self, ridges: Ridges) -> Statistics:
+    def draw(self, ridges: Ridges, coasts: int = 0) -> Statistics:
+        coasted = [self._follow(self.coasting.path, ridges) for _ in range(coasts)]
+        paths = [*coasted, statistics := self._follow(partial(next_draw, rng=self.rng), ridges)]
+        return statistics._replace(
+            n_steps=sum(each.n_steps for each in paths), diverging=any(each.diverging for each in paths)
+        )
+
+    def _follow[T](self, path: Callable[[LogDensity, Point, float], tuple[Point, T]], ridges: Ridges) -> T:
+        """Some jumps, and then one path."""
         self.point = self.modes.jump(self.point, self.jumps, self.rng)
         centre, stretch, (white, value, gradient) = self.modes.centre, ridges.stretch, self.point
 
@@ -63,7 +73,7 @@ class Chain:
 
         start = Point((stretch(white - centre, -1) - self.shift) / self.scale, value, self.scale * stretch(gradient))
         step = self.step * self.rng.uniform(1 - _JITTER, 1 + _JITTER)
-        (x, value, gradient), statistics = next_draw(density, start, step, self.rng)
+        (x, value, gradient), statistics = path(density, start, step)
         self.point = Point(centre + stretch(self.shift + self.scale * x), value, stretch(gradient / self.scale, -1))
         return statistics
 
@@ -75,7 +85,7 @@ class Chain:
                 self._tune(settings, drawn)
             (white, self.offsets), statistics = (np.empty((draws, len(self.scale))) for _ in range(2)), []
             for number in range(draws):
-                statistics.append(self.draw(settings.ridges))
+                statistics.append(self.draw(settings.ridges, settings.coasts))
                 white[number], self.offsets[number] = self.point.x, self.point.x - self.modes.centre
                 drawn.add(diverged=statistics[-1].diverging)
         columns = zip(Statistics._fields, zip(*statistics, strict=True), strict=True)

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from dxtopics.arrays import Flags, Floats
+from dxtopics.arrays import Flags, Floats, Ints
+from dxtopics.inference.topics.laplace.undecided import rough_log_odds
+from dxtopics.inference.topics.results.quantities import expected_counts
 from dxtopics.inference.topics.sampling.scales import FreeScales
 from dxtopics.inference.topics.sampling.target import LogDensity, Point
 from dxtopics.models.topics.parameters import Layout
@@ -25,6 +27,8 @@ _UNLIKELY = -7.0
 _MARGIN = 1.0
 # A first look at a value's other peak is taken this many of that part's standard deviations from its mean.
 _FIRST_LOOK, _SEARCH_STEPS = 1.5, 10
+# Other peaks are sought for at most this many values. A draw has time to try only a few dozen.
+_MOST_SOUGHT = 1_000
 # A draw has this many jumps for each value that is expected to be away from its likelier peak.
 _JUMPS_A_DOUBT = 6
 
@@ -66,7 +70,16 @@ def find_jumps(free: FreeScales) -> list[_Jump]:
         return _Jump(value, start + axes @ peak[0], axes[:, 0] / widening, *peak[1:])
 
     with ThreadPoolExecutor(thread_count()) as pool:
-        return [jump for jump in pool.map(find, range(len(usual))) if jump]
+        return [jump for jump in pool.map(find, _doubtful(free, usual).tolist()) if jump]
+
+
+def _doubtful(free: FreeScales, usual: Flags) -> Ints:
+    """All values of ψ, or in a large model, those of its diseases that seem likeliest to be in their other part."""
+    if len(usual) <= _MOST_SOUGHT:
+        return np.arange(len(usual))
+    layout, z = free.layout, free.centre[: free.size]
+    odds = rough_log_odds(layout, z, expected_counts(free.shards, layout.design, layout.tables(z))).ravel()
+    return np.sort(np.argsort(np.where(usual[: len(odds)], odds, -odds))[:_MOST_SOUGHT])
 
 
 def _steered(layout: Layout, strong: Flags, value: int) -> list[int]:

@@ -27,6 +27,8 @@ _CAREFUL_ACCEPTS = (0.95, 0.99)
 # Chains creep if their least effective size is below this share of their draws. It is worth starting again if they
 # have found a ridge that is this many times as wide as they were tuned for.
 _CREEPING, _MUCH_WIDER = 0.1, 2.5
+# Below this share, it is worth starting again with this many coasting paths a draw.
+_CRAWLING, _COASTS = 0.05, 3
 
 
 def fit_nuts(
@@ -142,10 +144,12 @@ def _for_ridges(settings: Settings, chains: Sequence[Chain], mixing: Mixing) -> 
     if mixing.ess >= min(_CREEPING * len(chains) * mixing.draws, LOWEST_ESS):
         return None
     ridges = Ridges.of(np.concatenate([chain.offsets for chain in chains]))
-    if ridges.widths.max(initial=0) <= _MUCH_WIDER * settings.ridges.widths.max(initial=1):
+    is_wider = ridges.widths.max(initial=0) > _MUCH_WIDER * settings.ridges.widths.max(initial=1)
+    coasts = _COASTS if mixing.ess < _CRAWLING * len(chains) * mixing.draws else settings.coasts
+    if not is_wider and coasts == settings.coasts:
         return None
     # Ridges bend, which takes smaller steps.
-    return Settings(settings.tune, max(settings.target_accept, _CAREFUL_ACCEPTS[0]), ridges)
+    return Settings(settings.tune, max(settings.target_accept, _CAREFUL_ACCEPTS[0]), ridges, coasts)
 
 
 def _check_options(
