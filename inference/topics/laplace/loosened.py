@@ -26,16 +26,19 @@ class Loosened(Amended):
     """A layout for intervals. Its prior is summed over those of the two numbers that were `learned`.
 
     It also leaves out faded topics and unseen baselines, and amends the prior of whatever the mode leaves undecided.
+    With `one_part`, each ψ stays in the part of its prior where the mode has it.
 
     Attributes:
         slack: (number, parameter) the prior's precision loses the outer product of each row.
     """
 
-    def __init__(self, layout: Layout, mode: Floats, learned: Collection[str], counts: Counts) -> None:
+    def __init__(
+        self, layout: Layout, mode: Floats, learned: Collection[str], counts: Counts, one_part: bool = False
+    ) -> None:
         faded = has_faded(layout, mode, counts)
         self.unseen = unseen_baselines(layout, mode, counts) & ~faded
         kept_small = keeping_rare(layout, mode, faded), keeping_low(layout, mode, self.unseen)
-        super().__init__(layout, faded, *kept_small, undecided(layout, mode, counts, faded))
+        super().__init__(layout, faded, *kept_small, undecided(layout, mode, counts, faded | one_part))
         affinity, rows, self.prior_mean = self.values(mode)["affinity"], [], np.zeros(self.size)
         strong = self.strong_values(mode) * (trust_in_strong(self) > 0)
         self.split(self.prior_mean)["affinity"][:] = strong * self.mixture.mean
@@ -55,6 +58,10 @@ class Loosened(Amended):
     def log_prior(self, z: Floats, strong: Flags | None = None) -> tuple[float, Floats]:
         (value, gradient), along = super().log_prior(z, strong), self.slack @ (z - self.prior_mean)
         return value + float(along @ along) / 2, gradient + along @ self.slack
+
+    def prior_bending(self, z: Floats, move: Floats) -> Floats:
+        """A move times the prior's precision near z."""
+        return np.asarray(self.prior_precision(z) * move - self.slack @ move @ self.slack)
 
 
 def _slack(shift: Floats, precision: float) -> Floats:

@@ -1,6 +1,6 @@
 """Mending a root in the few directions in which it is far from the posterior's curvature."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,12 @@ from dxtopics.inference.topics.laplace.gaussians import CorrectedRoot, Gradient,
 type Bending = Callable[[Singles], Floats]
 
 # The step of a difference of gradients, in standard deviations.
-_NUDGE = 1e-4
+NUDGE = 1e-4
 # A direction whose curvature is within this factor of the root's is left alone.
 _CLOSE = 1.3
 _CHECKING_STEPS = 20
 # A remainder this short is rounding, and the search goes on from a random direction.
 _NOTHING_NEW = 1e-5
-# Under a rough Hessian, all curvatures below this are equally in need of a test.
-_FLAT = 0.02
 
 
 class RitzPairs(NamedTuple):
@@ -32,7 +30,7 @@ class RitzPairs(NamedTuple):
 def bending(root: Root, gradient: Gradient, mode: Floats) -> Bending:
     """Multiplies a white vector by minus the Hessian at the mode, for the price of one gradient."""
     at_mode = gradient(mode)
-    return lambda white: root.pull_back(at_mode - gradient(mode + _NUDGE * root.colour(white.astype(float)))) / _NUDGE
+    return lambda white: root.pull_back(at_mode - gradient(mode + NUDGE * root.colour(white.astype(float)))) / NUDGE
 
 
 def corrected(root: Root, pairs: RitzPairs, least: Callable[[Floats], float]) -> CorrectedRoot:
@@ -71,41 +69,9 @@ def ritz_pairs(bend: Bending, start: Floats, steps: int) -> RitzPairs:
             projected[step, known] += along
             product = product - along @ basis[known]
         vector = product
-    return _pairs(projected, basis)
-
-
-def refined(pairs: RitzPairs, rough: Bending, exact: Bending, counts: Iterable[int]) -> RitzPairs:
-    """Pairs that were found under a `rough` Hessian, mended by rounds of these many products with the `exact` one.
-
-    The Hessian of a sample is too noisy for the flattest directions, although they lie nearly within its pairs. Each
-    round makes it exact along the flattest that are untested, and adds the directions toward which those then bend.
-    """
-    basis, projected = pairs.directions, np.diag(pairs.curvatures)
-    tested, products = basis[:0], basis[:0]
-    for count in counts:
-        curvatures, mixtures = linalg.eigh(projected)
-        known, widths = tested @ basis.T, np.maximum(curvatures, _FLAT) ** -0.5
-        untested = linalg.svd((mixtures - known.T @ (known @ mixtures)) * widths)[0][:, :count]
-        chosen = untested.T.astype(np.float32) @ basis
-        bent = np.array([exact(each) for each in chosen], np.float32)
-        added = _orthonormal(_without(basis, _orthonormal(_without(basis, bent))))
-        tested, products, basis = np.vstack([tested, chosen]), np.vstack([products, bent]), np.vstack([basis, added])
-        border = np.array([rough(each) for each in added], np.float32) @ basis.T
-        projected = np.vstack([np.hstack([projected, border[:, : len(projected)].T]), border])
-        known = tested @ basis.T
-        error = products @ basis.T - known @ projected
-        projected += known.T @ error + error.T @ known - known.T @ (error @ known.T) @ known
-    return _pairs(projected, basis)
-
-
-def _pairs(projected: Floats, basis: Singles) -> RitzPairs:
     curvatures, mixtures = linalg.eigh(projected, lower=True)
     return RitzPairs(curvatures, mixtures.T.astype(np.float32) @ basis)
 
 
-def _orthonormal(vectors: Floats | Singles) -> Singles:
-    return np.ascontiguousarray(linalg.qr(vectors.T, mode="economic")[0].T, np.float32)
-
-
-def _without(basis: Singles, vectors: Floats | Singles) -> Floats:
-    return np.asarray(vectors - (vectors.astype(np.float32) @ basis.T) @ basis)
+def _without(basis: Singles, vector: Floats) -> Floats:
+    return np.asarray(vector - (basis @ vector.astype(np.float32)) @ basis)

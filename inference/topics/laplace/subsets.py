@@ -12,33 +12,26 @@ from dxtopics.models.topics.people.shard import Shard, divide, run_starts
 _PEOPLE_PER_PAIR_OF_SHARDS = 50_000
 
 
-def one_in(shards: Parts, step: int, seed: int) -> Parts:
-    """One person in `step`, each weighted to stand for that many."""
-    return shards if step <= 1 else _gathered(shards.map(_one_in, step, seed))
+def enough_cases(shards: Parts, cases: Ints, wanted: int, seed: int, quiet_share: float = 0) -> Parts:
+    """Bins in which each disease has `wanted` cases, or all that it has. Their weighted sums are unbiased.
 
-
-def enough_cases(shards: Parts, cases: Ints, wanted: int, seed: int) -> Parts:
-    """Bins in which each disease has `wanted` cases, or all that it has. Their weighted cases are unbiased.
-
-    Each bin is a person of its own, with the history so far. The many bins without a diagnosis are left out.
+    Each bin is a person of its own, with the history so far. Of the many bins without a diagnosis, only about this
+    share is taken.
     """
-    return _gathered(shards.map(_enough_cases, wanted / np.maximum(cases, wanted), seed))
+    return _gathered(shards.map(_enough_cases, wanted / np.maximum(cases, wanted), quiet_share, seed))
 
 
-def _one_in(shard: Shard, step: int, seed: int) -> Shard:
-    some = shard.take(np.flatnonzero(shard_generator(shard, seed).random(len(shard.row)) < 1 / step))
-    return some._replace(weight=some.weight * step)
-
-
-def _enough_cases(shard: Shard, by_disease: Floats, seed: int) -> Shard:
-    events = shard.is_event
-    person, age = shard.owner[events], shard.onset[events]
-    firsts = np.flatnonzero(np.diff(person, prepend=-1) | np.diff(age, prepend=-1))
-    chance = np.maximum.reduceat(by_disease[shard.disease[events]], firsts)
-    is_chosen = shard_generator(shard, seed).random(len(chance)) < chance
-    bins, age = shard.take(person[firsts[is_chosen]]), age[firsts[is_chosen]]
+def _enough_cases(shard: Shard, by_disease: Floats, quiet_share: float, seed: int) -> Shard:
+    first = shard.entry.astype(int)
+    starts = run_starts(np.where(shard.exit > shard.entry, np.ceil(shard.exit).astype(int) - first, 0))
+    events, chance = shard.is_event, np.full(starts[-1], float(quiet_share))
+    their_bins = (starts[:-1] - first)[shard.owner[events]] + shard.onset[events]
+    np.maximum.at(chance, their_bins, by_disease[shard.disease[events]])
+    chosen = np.flatnonzero(shard_generator(shard, seed).random(len(chance)) < chance)
+    person = np.searchsorted(starts, chosen, "right") - 1
+    bins, age = shard.take(person), first[person] + chosen - starts[person]
     return bins.with_records(bins.active <= age[bins.owner] + 1)._replace(
-        entry=np.maximum(bins.entry, age), exit=np.minimum(bins.exit, age + 1), weight=bins.weight / chance[is_chosen]
+        entry=np.maximum(bins.entry, age), exit=np.minimum(bins.exit, age + 1), weight=bins.weight / chance[chosen]
     )
 
 

@@ -57,14 +57,14 @@ class Whitened:
     Args:
         start: A fit with its people, whose scales and topic labels are taken over.
         mode: The mode of z, if that is not the fit's own estimate.
-        learned: The frozen fields of the priors whose doubt is allowed for, as in EM's intervals.
+        learned: To allow for all the doubt that EM's intervals do, the frozen fields of the priors.
     """
 
-    def __init__(self, start: Fitted, mode: Floats | None = None, learned: Collection[str] = ()) -> None:
+    def __init__(self, start: Fitted, mode: Floats | None = None, learned: Collection[str] | None = None) -> None:
         assert start.model is not None
         self.start, self.model, self.layout = start, start.model, start.layout
         self.mode = start.draws.centre if mode is None else mode
-        self.normal = approximate(self.model, self.mode, 0, learned)
+        self.normal = approximate(self.model, self.mode, 0, learned or (), one_part=learned is None)
         self.centre, self.root = self.normal.centre, self.normal.root
 
     def target(self, shards: Parts) -> Target:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import expit, logit, logsumexp
+from scipy.special import expit, logit, logsumexp, softmax
 from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
@@ -16,8 +16,11 @@ from dxtopics.models.topics.histories import new_people, replicate
 from dxtopics.models.topics.parameters import Layout
 
 
-def with_a_last_topic(weight, seed=0, people=8000):
-    """A model of people from three common topics and one with this log weight, with the truth's layout and z."""
+def with_a_last_topic(weight, seed=0, people=8000, baseline=None):
+    """A model of people from three common topics and one with this log weight, with the truth's layout and z.
+
+    `baseline` is that topic's log weight in someone with no history, if it differs.
+    """
     cohort = planted_cohort(300, 60, 4, seed=0)[0]
     template = dx.TopicModel(cohort, 4, covariates=["score1", "score2"], min_cases=0, bin_width=4, ages=(30, 82))
     priors = dx.Priors(disease_age=0.2, affinity=0.15, topic_age=0.1, strong_share=0.2, strong_mean=2.2, strong_sd=0.6)
@@ -26,6 +29,7 @@ def with_a_last_topic(weight, seed=0, people=8000):
     values = layout.values(layout.draw_prior(rng))
     values["topic_level"][:], values["baseline"][:] = 0, [0, 0, 0, weight]
     values["carryover"][:] = values["baseline"] - 3
+    values["baseline"][-1] = weight if baseline is None else baseline
     z = layout.standardise(values)
     cohort = replicate(new_people(design, people, rng), design, layout.tables(z), rng)
     return dx.TopicModel.from_design(cohort, replace(design, priors=dx.Priors())), layout, z
@@ -73,7 +77,27 @@ def test_a_topic_without_support_fades_and_its_intervals_are_wide(monkeypatch):
     again = dx.fit(model, start=fit, direct_effects=False)
     assert again.shared_cases[-1].sum() == pytest.approx(fit.shared_cases[-1].sum(), rel=0.3)
     monkeypatch.setattr(small_topics, "_MOST_CODES", 50)
+    monkeypatch.setattr("dxtopics.inference.topics.laplace.undecided._SEEN", 0)
     assert spread(topics_of(model)) < 0.5
+
+
+def test_covariates_cannot_be_seen_to_act_on_a_topic_that_only_history_makes_active(monkeypatch):
+    model, layout, z = with_a_last_topic(0, baseline=-15)
+    fit, truth = topics_of(model), layout.values(z)["affinity"][:, -1]
+    its = np.argmax([np.corrcoef(truth, each)[0, 1] for each in fit.layout.values(fit.draws.centre)["affinity"].T])
+    assert fit.topics()["kind"].tolist() == [""] * 4
+
+    def spreads(fit):
+        draws = fit.layout.values(fit.draws.for_intervals())["covariate_effect"]
+        return (draws - np.median(draws, 2, keepdims=True)).std(0).mean(0)
+
+    assert spreads(fit)[its] > 0.7 and np.delete(spreads(fit), its).max() < 0.4
+    # Its draws must not make it common among people with no history.
+    points = (fit.draws.centre, *fit.draws.for_intervals())
+    at_mode, *drawn = (softmax(fit.layout.tables(each).baseline, 1)[:, its].mean() for each in points)
+    assert np.mean(drawn) < 2 * at_mode
+    monkeypatch.setattr("dxtopics.inference.topics.laplace.undecided._SEEN", 0)
+    assert spreads(topics_of(model))[its] < 0.7
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -104,10 +128,18 @@ def test_undecided_affinities_are_those_that_the_likelihood_cannot_rule_out():
     found = undecided(layout, z, point.counts, np.zeros(4, bool))
     means = dict(zip(found.at, found.centre, strict=True))
 
+    def gain(at, value):
+        """With the disease's level moved to keep its expected cases."""
+        moved, disease = z.copy(), np.flatnonzero(layout.positions["affinity"][:, -1] == at)[0]
+        moved[at] = value
+        expected = point.counts.expected[disease].sum(0)
+        rise = np.expm1((value - z[at]) * layout.scales["affinity"]) * expected[-1] / expected.sum()
+        layout.split(moved)["disease_level"][disease] -= np.log1p(rise)
+        return e_step(shards, layout, moved, False).log_likelihood - point.log_likelihood
+
     def exact_mean(at):
         values = mixture.mean + mixture.sd * nodes
-        moved = (np.where(np.arange(layout.size) == at, value, z) for value in values)
-        gains = np.array([e_step(shards, layout, each, False).log_likelihood - point.log_likelihood for each in moved])
+        gains = np.array([gain(at, value) for value in values])
         gains += -(nodes**2) / 2 - logsumexp(-(nodes**2) / 2)
         return expit(logit(mixture.share) + logsumexp(gains)) * np.exp(gains - logsumexp(gains)) @ values
 

@@ -5,9 +5,10 @@ from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.inference.topics.laplace import approximation, laplace, loosened, sandwich, subsets
+from dxtopics.inference.topics.laplace import approximation, fisher, laplace, loosened, sandwich, subsets
 from dxtopics.inference.topics.results import quantities
 from dxtopics.inference.topics.results.intervals import with_bounds
+from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import LocalParts
 
 
@@ -45,12 +46,19 @@ def test_the_correction_gives_activation_the_width_of_the_whole_hessian(wide_bin
     assert np.median(from_half) == pytest.approx(1, abs=0.15)
 
 
-def test_a_tiny_model_finds_its_ridges_on_everyone(monkeypatch):
-    fit = dx.fit(dx.TopicModel(planted_cohort(2000, 4, 1, seed=0)[0], 1, bin_width=13), direct_effects=False)
-    usual = approximation.approximate(fit.model, fit.draws.centre, 0)
-    monkeypatch.setattr(approximation, "_DIAGNOSES", 100)
-    monkeypatch.setattr(approximation, "_DIAGNOSES_A_PARAMETER", 0)
-    assert np.array_equal(approximation.approximate(fit.model, fit.draws.centre, 0).centre, usual.centre)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_information_is_the_sum_of_each_bins_squared_score(seed):
+    model, z = awkward_model(seed)
+    layout, move = Layout(model.design), np.random.default_rng(seed).normal(size=len(z))
+    bins = subsets.enough_cases(model.shards, model.crude.cases, 1000, 0, quiet_share=1)
+    assert e_step(bins, layout, z, False).score == pytest.approx(e_step(model.shards, layout, z, False).score)
+    expected = np.zeros(len(z))
+    for shard in bins.items:
+        assert (np.ceil(shard.exit) - np.floor(shard.entry) == 1).all()
+        for at, weight in enumerate(shard.weight):
+            score = e_step(LocalParts([shard.take(np.array([at]))]), layout, z, False).score / weight
+            expected += weight * score * (score @ move)
+    assert fisher.information(bins, layout, z)(move / 100) * 100 == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
 
 def test_loadings_from_a_sample_of_cases_agree_with_everyones(wide_bins, monkeypatch):
@@ -79,15 +87,14 @@ def test_regrouped_people_give_the_same_sums_and_samples_are_unbiased(seed):
     assert again.score == pytest.approx(whole.score)
     assert again.log_likelihood == pytest.approx(whole.log_likelihood)
 
-    def cases(shards):
-        return shards.sum(lambda shard: shard.weight[shard.owner[shard.is_event]].sum())
+    def cases_and_time(shards):
+        return shards.sum(
+            lambda shard: (shard.weight[shard.owner[shard.is_event]].sum(), shard.weight @ (shard.exit - shard.entry))
+        )
 
-    for sample in (
-        lambda number: subsets.one_in(model.shards, 2, number),
-        lambda number: subsets.enough_cases(model.shards, model.crude.cases, 3, number),
-    ):
-        found = np.array([cases(sample(number)) for number in range(100)])
-        assert abs(found.mean() - cases(model.shards)) < 4 * found.std() / 10
+    samples = (subsets.enough_cases(model.shards, model.crude.cases, 3, number, 0.2) for number in range(100))
+    found = np.array([cases_and_time(sample) for sample in samples])
+    assert (abs(found.mean(0) - cases_and_time(model.shards)) < 4 * found.std(0) / 10).all()
 
 
 def weighted_fit(weigh):

@@ -3,7 +3,7 @@ import pytest
 from normal_targets import Identity
 
 from dxtopics.inference.topics.laplace.gaussians import mean_shift, misfit
-from dxtopics.inference.topics.laplace.lowrank import bending, corrected, missed_width, refined, ritz_pairs
+from dxtopics.inference.topics.laplace.lowrank import bending, corrected, missed_width, ritz_pairs
 
 SIZE = 300
 
@@ -45,18 +45,6 @@ def test_a_root_that_is_right_is_left_alone_and_no_direction_outgrows_the_prior(
     matrix, _ = hessian(rng, [-0.5])
     root = root_for(lambda x: -matrix @ x, np.zeros(SIZE), rng, steps=10, least=0.25)
     assert root.stretch == pytest.approx([2], rel=1e-4)
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_few_exact_products_mend_the_ridges_of_a_noisy_hessian(seed):
-    rng, flattest = np.random.default_rng(seed), np.geomspace(0.02, 0.1, 5)
-    matrix, noise = hessian(rng, flattest)[0], rng.normal(size=(SIZE, SIZE))
-    noisy = matrix + 0.2 * (noise + noise.T) / np.sqrt(2 * SIZE)
-    rough = ritz_pairs(noisy.__matmul__, rng.standard_normal(SIZE), 80)
-    assert rough.curvatures[0] < 0.005
-    curvatures, directions = refined(rough, noisy.__matmul__, matrix.__matmul__, [6, 5])
-    assert curvatures[:5] == pytest.approx(flattest, abs=0.003)
-    assert directions @ directions.T == pytest.approx(np.eye(len(directions)), abs=1e-4)
 
 
 def test_a_bent_ridge_is_a_misfit():

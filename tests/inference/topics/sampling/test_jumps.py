@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit
-from topic_oracle import awkward_model
+from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
 from dxtopics.inference.topics.sampling import jumps, scales
 from dxtopics.inference.topics.sampling.chains import Chain, Settings, run_chains
 from dxtopics.inference.topics.sampling.ridges import Ridges
+from dxtopics.inference.topics.sampling.whitened import Whitened
 from dxtopics.models.topics.parameters import Layout
 
 
@@ -29,6 +30,18 @@ def test_the_parts_add_up_to_the_mixture(layout):
     assert ordinary + np.logaddexp(0, gains).sum() == pytest.approx(layout.log_prior(z)[0])
     slopes = [layout.log_prior(z, each)[1][at] for each in (none, ~none)]
     assert layout.log_prior(z)[1][at] == pytest.approx(slopes[0] + expit(gains) * (slopes[1] - slopes[0]))
+
+
+def test_a_large_model_seeks_the_peaks_of_its_most_doubtful_values(monkeypatch):
+    fit = dx.fit(
+        dx.TopicModel(planted_cohort(1500, 40, 4, seed=0)[0], 4, bin_width=6), restarts=0, direct_effects=False
+    )
+    free = scales.FreeScales(fit.model.shards, fit.layout, Whitened(fit).normal, [])
+    every = {jump.value: expit(-abs(jump.log_odds)) for jump in jumps.find_jumps(free)}
+    monkeypatch.setattr(jumps, "_MOST_SOUGHT", 53)
+    some = [jump.value for jump in jumps.find_jumps(free)]
+    assert len(some) <= 53 < len(every)
+    assert sum(every[value] for value in some) > 0.8 * sum(every.values())
 
 
 def test_jumps_give_each_value_its_exact_chance_of_being_strong(layout, monkeypatch):

@@ -8,8 +8,9 @@ from scipy import stats
 
 import dxtopics as dx
 from dxtopics.inference.topics.em.steps import e_step
-from dxtopics.inference.topics.sampling import nuts, scales
+from dxtopics.inference.topics.sampling import nuts, scales, trajectories
 from dxtopics.inference.topics.sampling.nuts import run_nuts
+from dxtopics.inference.topics.sampling.target import Point
 from dxtopics.inference.topics.sampling.whitened import Whitened
 from dxtopics.models.topics.parameters import Layout
 
@@ -109,6 +110,39 @@ def test_chains_that_creep_along_a_ridge_are_tuned_for_it():
     plain, retuned = (run_nuts(toy_target(ridge, 200), draws=150, chains=2, max_draws=most) for most in (150, 3000))
     assert not plain.idata.attrs["converged"] and retuned.idata.attrs["converged"]
     assert retuned.draws.chains.mean(2).std() * 200**0.5 == pytest.approx(60, rel=0.1)
+
+
+def test_coasting_alone_keeps_the_distribution_although_many_paths_are_rejected():
+    shapes, rng = np.array([0.7, 2, 6]), np.random.default_rng(0)
+
+    def density(x):
+        return shapes @ x - np.exp(x).sum(), shapes - np.exp(x)
+
+    coasting, point, draws = trajectories.Coasting(3, rng), Point(np.zeros(3), *density(np.zeros(3))), []
+    for _ in range(30_000):
+        point = coasting.path(density, point, rng.uniform(0.5, 0.9))[0]
+        draws.append(point.x)
+    assert (np.diff(draws, axis=0) == 0).mean() > 0.15
+    for shape, its in zip(shapes, np.transpose(draws), strict=True):
+        assert stats.kstest(its, stats.loggamma(shape).cdf).statistic < 0.03
+
+
+def test_chains_that_crawl_round_a_bent_ridge_coast(monkeypatch):
+    def ring(x):
+        """Standard normal, but that the first two coordinates lie near a circle, along which no stretch can help."""
+        radius, gradient = np.hypot(x[0] + 12, x[1]), -x
+        gradient[:2] = (12 / radius - 1) * np.array([x[0] + 12, x[1]])
+        return -(x[2:] @ x[2:] + (radius - 12) ** 2) / 2, gradient
+
+    monkeypatch.setattr(nuts.Ridges, "of", lambda draws: nuts.Ridges.none(draws.shape[1]))
+    fit = run_nuts(toy_target(ring, 60), draws=400, max_draws=800, chains=2)
+    monkeypatch.setattr(nuts, "_COASTS", 0)
+    plain = run_nuts(toy_target(ring, 60), draws=400, max_draws=3200, chains=2)
+
+    def effective_draws_a_step(fit):
+        return nuts.Mixing.of(fit).ess / float(fit.idata["sample_stats"]["n_steps"].sum())
+
+    assert effective_draws_a_step(fit) > 3 * effective_draws_a_step(plain)
 
 
 def test_draws_of_a_skewed_posterior_off_its_centre_follow_its_distribution():
