@@ -65,8 +65,9 @@ def test_loadings_from_a_sample_of_cases_agree_with_everyones(wide_bins, monkeyp
     fit, draws = wide_bins, wide_bins.draws.for_intervals(30)
     counts = (quantities.expected_counts(fit.model.shards, fit.design, fit.layout.tables(z)) for z in draws)
     exact = np.array([quantities.loadings(each) for each in counts])
-    errors = fit.draws.loadings()[:30] - exact
-    assert 0 < np.sqrt(np.mean(errors**2)) < 0.15 * np.sqrt(exact.var(0).mean())
+    sampled = np.array([laplace.loadings_at(fit, draws, seed) for seed in range(10)])
+    assert fit.draws.loadings()[:30] == pytest.approx(sampled[0], abs=1e-5)
+    assert 0 < np.sqrt(np.mean((sampled - exact) ** 2)) < 0.15 * np.sqrt(exact.var(0).mean())
     monkeypatch.setattr(laplace, "_CASES_A_DISEASE", 10**6)
     assert laplace.loadings_at(fit, draws, 0) == pytest.approx(exact, abs=1e-8)
 
