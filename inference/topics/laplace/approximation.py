@@ -26,8 +26,10 @@ _STEPS_A_TOPIC, _STEPS_A_COVARIATE, _MOST_A_TOPIC, _FEWEST_STEPS = 14, 2, 40, 10
 # The directions found may hold this many numbers in all.
 _MOST_CELLS = 150_000_000
 # A sample of bins that stands in for a cohort has at least this many diagnoses, in all and a parameter, and this many
-# bins without one for each of those. It is used if the cohort has this many times as many diagnoses.
-_DIAGNOSES, _DIAGNOSES_A_PARAMETER, _QUIET_BINS, _WORTH_SAMPLING = 200_000, 5, 0.25, 2
+# bins without one for each of those.
+_DIAGNOSES, _DIAGNOSES_A_PARAMETER, _QUIET_BINS = 200_000, 5, 0.25
+# It is the quicker way for a cohort that has this many bins for each of the sample's diagnoses.
+_WORTH_SAMPLING = 10
 # Such a cohort takes this many times the steps, since its data leave more directions far flatter than the blocks.
 _MORE_STEPS = 2
 # Away from its peak a ridge may curve upward, so the curvature is taken closer to the peak than EM needs to go.
@@ -86,7 +88,7 @@ def _sample_size(model: TopicModel) -> int:
 
 
 def _is_large(model: TopicModel) -> bool:
-    return bool(model.crude.cases.sum() >= _WORTH_SAMPLING * _sample_size(model))
+    return bool(min(model.crude.cases.sum(), model.crude.observed.sum() / _WORTH_SAMPLING) >= _sample_size(model))
 
 
 def _curvature(model: TopicModel, blocks: BlockRoot, layout: Loosened, peak: Floats, seed: int) -> tuple[Bending, int]:

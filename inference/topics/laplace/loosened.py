@@ -37,7 +37,7 @@ class Loosened(Amended):
     ) -> None:
         faded = has_faded(layout, mode, counts)
         self.unseen = unseen_baselines(layout, mode, counts) & ~faded
-        kept_small = keeping_rare(layout, mode, faded), keeping_low(layout, mode, self.unseen)
+        kept_small = keeping_rare(layout, mode, faded), keeping_low(layout, mode, counts, self.unseen)
         super().__init__(layout, faded, *kept_small, undecided(layout, mode, counts, faded | one_part))
         affinity, rows, self.prior_mean = self.values(mode)["affinity"], [], np.zeros(self.size)
         strong = self.strong_values(mode) * (trust_in_strong(self) > 0)

@@ -17,6 +17,8 @@ _UNLIKELY, _NODES = 0.02, 9
 # Noise gives a baseline about one unit of information for each of its parameters. It is unseen if it has fewer than
 # this many, and less than this share of an even split of the weight.
 _SEEN, _SMALL_SHARE = 2.0, 0.25
+# Its weight at the mode is fitted to chance cases, so only this share of it is kept.
+_NOT_CHANCE = 0.4
 
 
 def keeping_rare(layout: Layout, mode: Floats, faded: Flags) -> Amendment:
@@ -30,18 +32,35 @@ def unseen_baselines(layout: Layout, mode: Floats, counts: Counts) -> Flags:
 
     The mode then fits its age curve and covariate effects to a few chance cases, and is sure of them.
     """
-    tables, terms = layout.tables(mode), ("baseline", "baseline_age", "covariate_effect")
-    shares = softmax(tables.baseline + np.square(tables.covariate).sum(0) / 2, 1).T @ counts.prior.sum(1)
+    weights, terms = _baseline_weights(layout, mode), ("baseline", "baseline_age", "covariate_effect")
+    shares = counts.prior.sum(1) / weights.sum(1) @ weights
     n_parameters = sum(np.prod(layout.shapes[name][:-1]) for name in terms)
     is_small = shares < _SMALL_SHARE * shares.mean()
     return np.asarray(is_small & (counts.baseline_information.sum(0) < _SEEN * n_parameters))
 
 
-def keeping_low(layout: Layout, mode: Floats, unseen: Flags) -> Amendment:
-    """Unseen baselines, lowered so that under the prior's curves and effects their mean weight is the mode's."""
-    at, effects, scales = layout.positions["baseline"][unseen], layout.tables(mode).covariate, layout.scales
-    spread = _RARE_SD**2 + scales["baseline_age"] ** 2 + (scales["covariate_effect"] ** 2 - effects**2).sum(0)[unseen]
-    return Amendment(at, mode[at] - spread / 2 / layout.scale[at], _RARE_SD / layout.scale[at])
+def keeping_low(layout: Layout, mode: Floats, counts: Counts, unseen: Flags) -> Amendment:
+    """Unseen baselines, set so that under the prior's curves and effects their mean weight is below the mode's."""
+    at, scales = layout.positions["baseline"][unseen], layout.scales
+    weights, of_covariates = _baseline_weights(layout, mode), _variances(layout).sum()
+    time = counts.prior.sum(1) / weights.sum(1)
+    spread = _RARE_SD**2 + scales["baseline_age"] ** 2 + of_covariates * scales["covariate_effect"] ** 2
+    level = np.log(_NOT_CHANCE * time @ weights[:, unseen] / time.sum()) - spread / 2
+    return Amendment(at, level / layout.scale[at], _RARE_SD / layout.scale[at])
+
+
+def _baseline_weights(layout: Layout, mode: Floats) -> Floats:
+    """(age, topic): in people with no history, as a mean over covariates that are normal."""
+    tables = layout.tables(mode)
+    return np.asarray(np.exp(tables.baseline + _variances(layout) @ tables.covariate**2 / 2))
+
+
+def _variances(layout: Layout) -> Floats:
+    """(covariate,): roughly, as if levels were equally common."""
+    columns = layout.design.covariates
+    return np.hstack(
+        [[], *(each.contrasts[:-1].var(0) if each.levels else np.ones(len(each.terms)) for each in columns)]
+    )
 
 
 def undecided(layout: Layout, mode: Floats, counts: Counts, faded: Flags) -> Amendment:

@@ -41,6 +41,7 @@ def test_the_correction_gives_activation_the_width_of_the_whole_hessian(wide_bin
 
     monkeypatch.setattr(approximation, "_DIAGNOSES", int(fit.model.crude.cases.sum()) // 2)
     monkeypatch.setattr(approximation, "_DIAGNOSES_A_PARAMETER", 0)
+    monkeypatch.setattr(approximation, "_WORTH_SAMPLING", 1)
     from_half = activation_spread(fit, approximation.approximate(fit.model, mode, 0).root) / exact
     assert not np.allclose(from_half, activation_spread(fit, normal.root) / exact)
     assert np.median(from_half) == pytest.approx(1, abs=0.15)
