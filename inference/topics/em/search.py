@@ -11,7 +11,7 @@ from dxtopics.errors import DxtopicsError, DxtopicsWarning
 from dxtopics.inference.topics.em import repair, small_topics
 from dxtopics.inference.topics.em.ascent import Ascent
 from dxtopics.inference.topics.em.checkpoint import Checkpoint
-from dxtopics.inference.topics.em.stand_in import stand_in
+from dxtopics.inference.topics.em.stand_in import evened, stand_in
 from dxtopics.inference.topics.em.start import Starts, continued_start, first_layout
 from dxtopics.inference.topics.progress import Advance, progress_bar
 from dxtopics.inference.topics.results.alignment import agreement
@@ -62,14 +62,13 @@ def fit_em(
         raise DxtopicsError("tolerance and max_iterations must be positive, and restarts cannot be negative.")
     if start is not None and not isinstance(start, Fitted):
         raise DxtopicsError(f"start= takes an earlier fit, not a {type(start).__name__}.")
+    is_searching = start is None or _was_interrupted(start, model)
     if restarts is None:
         cheap = 1 < model.design.n_topics < _CHEAP_PASS / model.crude.observed.sum()
-        restarts = (
-            _DEFAULT_RESTARTS if cheap and accelerate and (start is None or _was_interrupted(start, model)) else 0
-        )
+        restarts = _DEFAULT_RESTARTS if cheap and accelerate and is_searching else 0
     settings = _Settings(tolerance * max(int(model.crude.cases.sum()), 1), max_iterations, accelerate)
     with progress_bar(progress) as advance:
-        search = _Search(model if client is None else model.on(client), settings, seed, advance)
+        search = _Search(model if client is None else model.on(client), settings, seed, advance, is_searching)
         try:
             search.run(restarts, start)
         except KeyboardInterrupt:
@@ -95,11 +94,13 @@ def _every(shard: Shard, step: int) -> Shard:
 class _Search:
     """Every ascent that one fit makes."""
 
-    def __init__(self, model: TopicModel, settings: _Settings, seed: int, advance: Advance) -> None:
-        self.model, self.settings, self.advance, self.starts = model, settings, advance, Starts(model, seed)
+    def __init__(self, model: TopicModel, settings: _Settings, seed: int, advance: Advance, is_searching: bool) -> None:
+        self.model, self.settings, self.advance, self.is_searching = model, settings, advance, is_searching
+        self.people = evened(model.shards) if is_searching else model.shards
+        self.starts = Starts(model, self.people, seed)
         self.ascents: list[Ascent] = []
         self.reviewed: Ascent | None = None
-        self.everyone = stand_in(model, model.shards)
+        self.everyone = stand_in(model, self.people)
         enough = max(_WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER * Layout(model.design).size)
         ratio = int(model.crude.cases.sum()) // enough
         self.thinning = min(ratio, max(10, ratio // 10)) if ratio >= 3 else 1
@@ -118,7 +119,7 @@ class _Search:
             first.learn_scales(learned, settled=self.thinning > 1)
         self.stage, self.scales_frozen = "climbing", True
         first.converge(nats, max_iterations)
-        if self.thinning == 1 and first.converged and (start is None or _was_interrupted(start, model)):
+        if self.thinning == 1 and first.converged and self.is_searching:
             first = self._repaired(first, learned, nats)
         for number in range(1, restarts + 1):
             ascent = self._warm_up(Checkpoint(first.layout, starts.draw(first.layout, number)), ())
@@ -129,7 +130,7 @@ class _Search:
             self._adopt(best, learned)
         self._review(learned)
         if self.everyone is not model.shards:
-            self.stage = "finishing with each stratum's own hazards"
+            self.stage = "finishing on the exact likelihood"
             for ascent in self.ascents:
                 ascent.finish_on(model.shards, nats, max_iterations)
 
@@ -228,7 +229,7 @@ class _Search:
         """An ascent on everyone, begun where an ascent on some of them ends."""
         if (step := self.thinning) > 1:
             self.stage = f"warming up on one person in {step}"
-            warm = self._begin(stand_in(self.model, self.model.shards.map(_every, step)), origin)
+            warm = self._begin(stand_in(self.model, self.people.map(_every, step)), origin)
             warm.learn_scales(learned, fine_rounds=min(step - 2, _MOST_FINE_ROUNDS))
             most = min(_WARM_PASSES * step, self.settings.max_iterations)
             warm.converge(nats := TOLERANCE * self.model.crude.cases.sum() / step, most)

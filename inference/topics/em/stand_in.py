@@ -1,6 +1,6 @@
-"""A cheap stand-in for the likelihood of a cohort whose strata make hundreds of groups.
+"""Stand-ins for the likelihood while EM searches: one for unequal weights, and one for hundreds of groups.
 
-The kernel works out disease × age × topic hazards for every group, which costs as much as dozens of people. Here the
+The kernel works out disease × age × topic hazards for every group, which costs as much as dozens of people. So the
 groups of one sex share the hazards of their mean. A group then differs in two ways only. Each of its diagnoses is more
 likely by that disease's ratio to the mean. And it has a *pace*, the mean of those ratios over the cases that it would
 expect, which multiplies its log chance of being spared the other diseases.
@@ -29,6 +29,8 @@ from dxtopics.models.topics.people.shard import Shard
 _CELLS_A_BIN = 8
 # With fewer groups, merging them would save too little.
 _FEWEST_GROUPS = 50
+# Evener weights are worth a second climb if their effective size is this many times as large.
+_MUCH_LARGER = 1.25
 # Keeps sums positive where nobody is at risk.
 _TINY = 1e-100
 
@@ -40,6 +42,24 @@ def stand_in(model: TopicModel, shards: Parts) -> Parts:
     if groups < _FEWEST_GROUPS or groups * len(design.diseases) * design.grid.count < _CELLS_A_BIN * bins:
         return shards
     return shards.map(merged, design, baseline_hazards(model.crude, design) + _TINY)
+
+
+def evened(shards: Parts) -> Parts:
+    """The same people with the square roots of their weights, or as they are if that adds little to their size.
+
+    Very unequal weights leave so few effective people that a search loses topics which the whole sample shows clearly.
+    """
+    roots, total = shards.sum(_weight_sums)
+    # Weights sum to their effective size, and so will these.
+    return shards if roots**2 / total < _MUCH_LARGER * total else shards.map(_with_root_weights, roots / total)
+
+
+def _weight_sums(shard: Shard) -> tuple[float, float]:
+    return float(np.sqrt(shard.weight).sum()), float(shard.weight.sum())
+
+
+def _with_root_weights(shard: Shard, factor: float) -> Shard:
+    return shard._replace(weight=factor * np.sqrt(shard.weight))
 
 
 def _size(shard: Shard) -> tuple[int, float]:

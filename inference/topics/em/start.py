@@ -12,6 +12,7 @@ from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.design import Design
 from dxtopics.models.topics.model import TopicModel
 from dxtopics.models.topics.parameters import DIMS, Layout
+from dxtopics.models.topics.people.parts import Parts
 from dxtopics.models.topics.priors import PROCESSES
 
 # ψ starts this much higher in a code's own cluster, with this much noise in the first start and in later ones.
@@ -39,8 +40,8 @@ def first_layout(design: Design) -> Layout:
 class Starts:
     """The best guess first, then guesses with more chance in them."""
 
-    def __init__(self, model: TopicModel, seed: int) -> None:
-        self.shards, self.design, self.crude, self.seed = model.shards, model.design, model.crude, seed
+    def __init__(self, model: TopicModel, shards: Parts, seed: int) -> None:
+        self.shards, self.design, self.crude, self.seed = shards, model.design, model.crude, seed
 
     @cached_property
     def pairs(self) -> Pairs:
