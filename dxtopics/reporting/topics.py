@@ -126,7 +126,7 @@ class TopicParts:
         if len(safe):
             caption = (
                 "The factor by which a covariate multiplies a topic's weight, against the mean over the topics that "
-                "have not faded, in someone with no history. It is not a hazard ratio."
+                "are neither small nor faded, in someone with no history. It is not a hazard ratio."
             )
             columns = {"covariate": "covariate", "per": "per", "topic": "topic"}
             safe = safe.filter([*columns, *(f"topic_weight_ratio{bound}" for bound in _BOUNDS)])

@@ -46,8 +46,13 @@ def in_doubt(ascent: Ascent) -> list[int]:
     if len(strong) > _MOST_CODES:
         return []
     few = strong.sum(0) < _FEW_STRONG * ascent.layout.mixture.share * len(strong)
-    small = (cases < _FEW_CASES / len(cases)) & (time < _LITTLE_TIME / len(time))
-    return [int(topic) for topic in np.lexsort((cases, strong.sum(0))) if few[topic] and small[topic]]
+    doubtful = few & is_small(cases, time)
+    return [int(topic) for topic in np.lexsort((cases, strong.sum(0))) if doubtful[topic]]
+
+
+def is_small(cases: Floats, time: Floats) -> Flags:
+    """(topic,): from its shares of the diagnoses and of the time."""
+    return (cases < _FEW_CASES / len(cases)) & (time < _LITTLE_TIME / len(time))
 
 
 def has_faded(layout: Layout, z: Floats, counts: Counts) -> Flags:

@@ -6,21 +6,24 @@ import pandas as pd
 from dxtopics.arrays import Flags, Floats
 from dxtopics.errors import DxtopicsError
 from dxtopics.inference.topics.direct.tables import check_probability, units_of
-from dxtopics.inference.topics.results.descriptions import FADED, topic_kinds
+from dxtopics.inference.topics.em.small_topics import is_small
+from dxtopics.inference.topics.results.descriptions import FADED, topics
 from dxtopics.inference.topics.results.fitted import Fitted
 from dxtopics.models.topics.compiled.tables import Tables
 
 
 def usual_reference(fit: Fitted) -> Flags:
-    """(topic,): all but those that the sparse prior made fade, whose effects are as uncertain as the prior's."""
-    return np.asarray((np.array(topic_kinds(fit)) != FADED) | (fit.layout.mixture.share == 0))
+    """(topic,): under the sparse prior, all but the small and the faded, whose errors every effect would share."""
+    table = topics(fit)
+    is_weak = is_small(table["diagnoses"].to_numpy(), table["person_time"].to_numpy()) | (table["kind"] == FADED)
+    return np.asarray(~is_weak | (fit.layout.mixture.share == 0))
 
 
 def covariate_effects(fit: Fitted, interval: float | None = 0.95, reference: int | None = None) -> pd.DataFrame:
     """How each covariate shifts the weights of the topics. It is no effect on any risk: for that, see `direct_effects`.
 
     There is one row a covariate and topic. `effect` is the change in the log of a topic's weight in someone with no
-    history, against the mean over the topics that have not faded, or against the topic `reference`.
+    history, against the mean over the topics that are neither small nor faded, or against the topic `reference`.
     `topic_weight_ratio` is its exponential. `per` says what the change is for: one standard deviation of a number, or
     one level of a category against the other or against the average level.
     """
