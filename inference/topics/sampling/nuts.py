@@ -51,6 +51,7 @@ def fit_nuts(
         if chains not in (None, n_chains):
             raise DxtopicsError(f"start= has {n_chains} chains to continue, not {chains}. Leave out chains=.")
         check_draws_fit(model, n_chains * (n_draws + (draws or _FIRST_DRAWS)))
+        max_draws = min(max_draws or draws or _MAX_DRAWS, MOST_KEPT // start.draws.chains[:, 0].size - n_draws)
         posterior = Whitened(
             Fitted(start.design, start.idata, model.with_design(start.design)), kept["mode"].to_numpy()
         )
@@ -140,7 +141,7 @@ def _chains(target: Target, starts: Floats, rng: np.random.Generator) -> list[Ch
 
 
 def _for_ridges(settings: Settings, chains: Sequence[Chain], mixing: Mixing) -> Settings | None:
-    """If the chains creep along ridges that they were not tuned for, settings that are."""
+    """If the chains creep along ridges, settings that stretch those or coast along them, unless these do already."""
     if mixing.ess >= min(_CREEPING * len(chains) * mixing.draws, LOWEST_ESS):
         return None
     ridges = Ridges.of(np.concatenate([chain.offsets for chain in chains]))

@@ -8,7 +8,7 @@ from scipy.special import expit, logit, logsumexp, softmax
 from topic_oracle import awkward_model, planted_cohort
 
 import dxtopics as dx
-from dxtopics.inference.topics.em import small_topics
+from dxtopics.inference.topics.em import small_topics, stand_in
 from dxtopics.inference.topics.em.amended import Amended, Amendment
 from dxtopics.inference.topics.em.steps import e_step
 from dxtopics.inference.topics.laplace.undecided import undecided
@@ -56,6 +56,8 @@ def test_a_fresh_start_finds_a_rare_topic_that_was_lost(monkeypatch):
     assert likeness(found, layout, z) > 0.7
     assert found.shared_cases[-1].sum() < 0.01 * found.shared_cases.sum()
     assert "faded" not in found.topics()["kind"].tolist()
+    effects = found.covariate_effects(None)["effect"].unstack()
+    assert effects.iloc[:, :3].sum(axis=1).to_numpy() == pytest.approx(0) and effects.iloc[:, 3].abs().max() > 0.1
     monkeypatch.setattr(small_topics, "_FRESH_POTENCIES", ())
     assert likeness(dx.fit(model, start=lost, direct_effects=False), layout, z) < 0.4
 
@@ -79,6 +81,22 @@ def test_a_topic_without_support_fades_and_its_intervals_are_wide(monkeypatch):
     monkeypatch.setattr(small_topics, "_MOST_CODES", 50)
     monkeypatch.setattr("dxtopics.inference.topics.laplace.undecided._SEEN", 0)
     assert spread(topics_of(model)) < 0.5
+
+
+def test_very_unequal_weights_lose_no_topic_and_the_fit_is_the_weighted_peak(monkeypatch):
+    unweighted, layout, z = with_a_last_topic(-2.5, seed=3)
+    people = unweighted.cohort.people
+    # They depend on a covariate, so the weighted peak is another one.
+    weights = np.where(np.random.default_rng(0).random(len(people)) < expit(people["score1"] - 3.5), 50.0, 1.0)
+    cohort = dx.Cohort(people.assign(weight=weights), unweighted.cohort.diagnoses)
+    model = dx.TopicModel.from_design(cohort, unweighted.design)
+    fit = topics_of(model)
+    height = e_step(model.shards, fit.layout, fit.draws.centre, False).log_posterior
+    assert fit.converged and fit.idata["em"]["log_posterior"].to_numpy()[-1] == pytest.approx(height)
+    further = dx.fit(model, start=fit, tolerance=1e-5, direct_effects=False).idata["em"]["log_posterior"].to_numpy()
+    assert further[-1] - height < 3e-4 * model.crude.cases.sum()
+    monkeypatch.setattr(stand_in, "_MUCH_LARGER", np.inf)
+    assert likeness(fit, layout, z) > 0.7 > likeness(topics_of(model), layout, z)
 
 
 def test_covariates_cannot_be_seen_to_act_on_a_topic_that_only_history_makes_active(monkeypatch):
