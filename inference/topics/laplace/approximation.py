@@ -70,7 +70,7 @@ def approximate(
     blocks = block_root(shards, layout, peak := ascent.point.z)
     bend, steps = _curvature(model, blocks, layout, peak, seed)
     pairs = ritz_pairs(bend, rng.standard_normal(layout.size), steps)
-    root = corrected(blocks, pairs, lambda move: move @ layout.prior_bending(peak, move))
+    root = corrected(blocks, pairs, lambda move: float(move @ layout.prior_bending(peak, move)))
     missed = missed_width(root, _smooth_gradient(shards, layout, peak), peak, activation_contrast(layout, rng))
 
     def of_everyone(z: Floats) -> Floats:

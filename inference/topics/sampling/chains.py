@@ -57,9 +57,10 @@ class Chain:
 
     def draw(self, ridges: Ridges, coasts: int = 0) -> Statistics:
         coasted = [self._follow(self.coasting.path, ridges) for _ in range(coasts)]
-        paths = [*coasted, statistics := self._follow(partial(next_draw, rng=self.rng), ridges)]
+        statistics = self._follow(partial(next_draw, rng=self.rng), ridges)
         return statistics._replace(
-            n_steps=sum(each.n_steps for each in paths), diverging=any(each.diverging for each in paths)
+            n_steps=statistics.n_steps + sum(each.n_steps for each in coasted),
+            diverging=statistics.diverging or any(each.diverging for each in coasted),
         )
 
     def _follow[T](self, path: Callable[[LogDensity, Point, float], tuple[Point, T]], ridges: Ridges) -> T:

@@ -142,7 +142,8 @@ def _chains(target: Target, starts: Floats, rng: np.random.Generator) -> list[Ch
 
 def _for_ridges(settings: Settings, chains: Sequence[Chain], mixing: Mixing) -> Settings | None:
     """If the chains creep along ridges, settings that stretch those or coast along them, unless these do already."""
-    if mixing.ess >= min(_CREEPING * len(chains) * mixing.draws, LOWEST_ESS):
+    # Coasting swings to and fro along a straight ridge, which flatters the effective size.
+    if not settings.coasts and mixing.ess >= min(_CREEPING * len(chains) * mixing.draws, LOWEST_ESS):
         return None
     ridges = Ridges.of(np.concatenate([chain.offsets for chain in chains]))
     is_wider = ridges.widths.max(initial=0) > _MUCH_WIDER * settings.ridges.widths.max(initial=1)
