@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dxtopics.arrays import Floats
 from dxtopics.inference.topics.em.checkpoint import Checkpoint
 from dxtopics.inference.topics.em.curvature import Curvature
-from dxtopics.inference.topics.em.scales import update_scales
+from dxtopics.inference.topics.em.scales import follow_slope, update_scales
 from dxtopics.inference.topics.em.steps import Acceleration, Point, climb, e_step, m_step
 from dxtopics.models.topics.parameters import Layout
 from dxtopics.models.topics.people.parts import Parts
@@ -154,11 +154,10 @@ class Ascent:
         if point.counts is not None:
             self.curvature, self.counts = Curvature(layout, point.z, point.counts), point.counts
 
-    def learn_scales(self, names: Sequence[str], settled: bool = False, fine_rounds: int = 0) -> None:
+    def learn_scales(self, names: Sequence[str], settled: bool = False) -> None:
         """Alternate steps with updates of the named scales, until an update is small and the fit has settled.
 
-        A run that starts from another fit is `settled` already. Up to `fine_rounds` more rounds then follow the slope,
-        for as long as it creeps on by smaller steps.
+        A run that starts from another fit is `settled` already.
         """
         while names and self.checkpoint.rounds < _SCALE_ROUNDS:
             before_round = self.gained[-1]
@@ -169,24 +168,20 @@ class Ascent:
                 continue
             old, point = self.layout, self.counted()
             assert point.counts is not None
-            is_fine = self.checkpoint.rounds >= _SCALE_ROUNDS - fine_rounds
-            new, z = update_scales(old, point.z, Curvature(old, point.z, point.counts), names, is_fine)
+            new, z = update_scales(old, point.z, Curvature(old, point.z, point.counts), names)
             ratio = old.scale / new.scale
-            same_slope = new.design.priors.evidence_slope == old.design.priors.evidence_slope
-            if same_slope:
-                self.state = new, Point(z, point.log_likelihood, point.score / ratio, point.counts, *new.log_prior(z))
-            else:
-                # f makes up for the new slope only as far as its basis holds a constant.
-                self.state = new, e_step(self.shards, new, z)
+            self.state = new, Point(z, point.log_likelihood, point.score / ratio, point.counts, *new.log_prior(z))
+            if sloped := follow_slope(*self.state) if "evidence_slope" in names else None:
+                self.state = sloped[0], e_step(self.shards, *sloped)
             self.trace = [self.point.log_posterior]
             if self.acceleration:
                 self.acceleration.rescale(ratio)
             before, after = vars(old.design.priors), vars(new.design.priors)
             small = (abs(after[name] - before[name]) < _SETTLED_MOVE + _SETTLED_SHARE * after[name] for name in names)
-            is_last = all(small) and gain < _TOO_FAR_TO_FREEZE and (settled or self.iterations >= _SETTLING_STEPS)
-            rounds = max(_SCALE_ROUNDS - fine_rounds if is_last else 0, self.checkpoint.rounds + 1)
-            rounds = _SCALE_ROUNDS if is_fine and same_slope else rounds
-            self.checkpoint = Checkpoint(new, self.point.z, self.iterations, rounds, self.memory, tuple(self.gained))
+            is_early = self.iterations < _SETTLING_STEPS or sloped is not None
+            is_last = all(small) and gain < _TOO_FAR_TO_FREEZE and (settled or not is_early)
+            rounds, gained = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1, tuple(self.gained)
+            self.checkpoint = Checkpoint(self.layout, self.point.z, self.iterations, rounds, self.memory, gained)
 
     def counted(self) -> Point:
         """The current point, with its expected counts."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from dxtopics.arrays import Floats
 from dxtopics.inference.topics.em.curvature import Curvature
+from dxtopics.inference.topics.em.steps import Point
 from dxtopics.models.topics.parameters import Layout
 
 _SMALLEST, _LARGEST = 0.02, 3.0
@@ -19,24 +20,19 @@ _SMALLEST, _LARGEST = 0.02, 3.0
 _LONGEST_UPDATE = 2.0
 # Narrower parts of ψ's prior, as evidence, would hold each value in the part where it began, in EM and in NUTS.
 _NARROWEST, _LEAST_STRONG_SPREAD = {"affinity": 0.25, "strong_sd": 0.7}, 0.3
-_OF_AFFINITY = ("affinity", "group_affinity", "strong_mean", "strong_sd")
 # With few strong values, their share, mean and spread lean on this many imagined ones, as the search began.
 _IMAGINED, _IMAGINED_MEAN, _IMAGINED_SD = 3.0, 2.5, 1.0
 
-
-# 1 ÷ `evidence_slope` has a normal hyperprior about 1, and this range. A smaller change is not worth its pass.
-_SLOPE_SD, _SLOPES, _LEAST_SLOPE_CHANGE, _LEAST_FINE_CHANGE = 0.3, (0.4, 2.0), 0.03, 0.01
+# 1 ÷ `evidence_slope` has a normal hyperprior about 1. The slope itself has this range.
+_SLOPE_SD, _SLOPES = 0.3, (0.5, 3.0)
+# A step of it must promise this many nats, so the more people there are, the further it is followed.
+_LEAST_SLOPE_GAIN = 5.0
 # Strong values tell the slope once their mean is the second of these, in ordinary scales. Up to the first it stays 1.
 _DISTINCT = (3.0, 5.0)
 
 
-def update_scales(
-    layout: Layout, z: Floats, curvature: Curvature, names: Collection[str], fine: bool = False
-) -> tuple[Layout, Floats]:
-    """The layout with new values of the named fields of its priors, and the z that gives the same model in it.
-
-    A `fine` update makes smaller changes of the slope too. It is for passes that cost little.
-    """
+def update_scales(layout: Layout, z: Floats, curvature: Curvature, names: Collection[str]) -> tuple[Layout, Floats]:
+    """The layout with new values of the named scales, and the z that gives the same model in it."""
     priors, values, determined = layout.design.priors, layout.values(z), curvature.determined()
     n_diseases = len(layout.design.diseases)
     affinity, strong = values["affinity"][:n_diseases], layout.mixture.strong(layout.split(z)["affinity"][:n_diseases])
@@ -55,18 +51,7 @@ def update_scales(
     spread = math.sqrt(squares / ((strong * determined["affinity"]).sum() + _IMAGINED))
     learned["strong_sd"] = max(spread, _LEAST_STRONG_SPREAD * learned["strong_mean"])
 
-    slope = priors.slope("affinity", "evidence")
-    if "evidence_slope" in names:
-        constant = constant_curve(layout)
-        factor = _factor_of_affinity(layout, z, strong, determined["topic_age"], constant)
-        factor = factor if abs(factor - 1) / slope > (_LEAST_FINE_CHANGE if fine else _LEAST_SLOPE_CHANGE) else 1.0
-        # The evidence stays as it was, and f gives the hazards what ψ no longer does.
-        whole = layout.tables(z).level - values["topic_level"]
-        values["topic_age"] += (1 - factor) * whole[:, None] * constant[:, None]
-        values |= {name: values[name] * factor for name in _OF_AFFINITY if name in values}
-        learned |= {name: learned[name] * factor for name in _OF_AFFINITY if name in learned}
-        learned["evidence_slope"] = slope = slope / factor
-    narrowest = {name: value / slope for name, value in _NARROWEST.items()}
+    narrowest = {name: value / priors.slope("affinity", "evidence") for name, value in _NARROWEST.items()}
     chosen = {name: max(float(learned[name]), narrowest.get(name, -math.inf)) for name in names if name in learned}
     updated = Layout(replace(layout.design, priors=priors.updated(chosen)))
     return updated, updated.standardise(values)
@@ -82,19 +67,33 @@ def trust_in_strong(layout: Layout) -> float:
     return float(np.interp(layout.mixture.mean, _DISTINCT, (0, 1)))
 
 
-def _factor_of_affinity(layout: Layout, z: Floats, strong: Floats, determined: Floats, constant: Floats) -> float:
-    """Newton's step for the slope, as a factor of ψ. If ψ is too large for the hazards, f is low wherever it is strong.
+def follow_slope(layout: Layout, point: Point) -> tuple[Layout, Floats] | None:
+    """The layout and z after Newton's step of ρ, or None if that would gain little.
 
-    Args:
-        determined: (disease, component, topic) how far the data set f.
-        constant: (component,) the coefficients of an f that is 1 at every age.
+    c gives way, so that strong values keep their evidence and only the ordinary ones' changes.
     """
-    inverse, step = 1 / layout.design.priors.slope("affinity", "evidence"), constant / layout.scales["topic_age"]
-    evidence = strong * layout.mixture.mean * layout.scales["affinity"] / inverse
-    gradient = (evidence * (step @ layout.split(z)["topic_age"])).sum() + (1 - inverse) / _SLOPE_SD**2
-    information = (evidence**2 * (step**2 @ determined)).sum() + _SLOPE_SD**-2
-    updated = float(np.clip(1 + trust_in_strong(layout) * (inverse + gradient / information - 1), *_SLOPES))
-    return updated / inverse
+    slope, mean = layout.design.priors.slope("affinity", "evidence"), layout.mixture.mean * layout.scales["affinity"]
+    lowest, highest = 1 + trust_in_strong(layout) * (np.array(_SLOPES) - 1)
+    pull, information = _of_slope(layout, point, slope, mean)
+    step = float(np.clip(slope + pull / information, lowest, highest)) - slope
+    if lowest <= slope <= highest and pull * step / 2 < _LEAST_SLOPE_GAIN:
+        return None
+    z, priors = point.z.copy(), layout.design.priors.updated({"evidence_slope": slope + step})
+    layout.split(z)["carryover"][:] -= step * mean / layout.scales["carryover"]
+    return Layout(replace(layout.design, priors=priors)), z
+
+
+def _of_slope(layout: Layout, point: Point, slope: float, mean: float) -> tuple[float, float]:
+    """Its gradient and curvature. Ordinary ψ count as 0 and strong ones as their `mean`, or noise would pull it up."""
+    assert point.counts is not None
+    score, strong = layout.split(point.score / layout.scale), layout.mixture.strong(layout.split(point.z)["affinity"])
+    # What is left of ψ's score without that of the hazards is the score of the evidence.
+    score["affinity"][: len(score["topic_age"])] -= constant_curve(layout) @ score["topic_age"]
+    pull = mean * ((strong * score["affinity"]).sum() / slope - score["carryover"].sum())
+    sides = np.array([(side * point.counts.evidence_information).sum() for side in (strong, 1 - strong)]) + 1e-12
+    # Evidence is exponential in ρ, so its gradient is part of its curvature.
+    information = mean**2 / (1 / sides).sum() + abs(mean * pull)
+    return pull + (1 / slope - 1) / (slope * _SLOPE_SD) ** 2, information + (slope**2 * _SLOPE_SD) ** -2
 
 
 def _scale(scale: float, squares: float, determined: float) -> float:

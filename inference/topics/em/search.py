@@ -27,8 +27,6 @@ TOLERANCE = 3e-4
 # A large cohort starts from a fit to every few of its people, as long as those hold this many diagnoses, in all and
 # for each parameter. That fit's last climb may cost a few passes over everyone: the rest would only fit its own noise.
 _WARM_DIAGNOSES, _WARM_DIAGNOSES_A_PARAMETER, _WARM_PASSES = 200_000, 2, 6
-# The slope creeps on after the scales seem settled. The warm-up follows it for longer the cheaper it is, up to this.
-_MOST_FINE_ROUNDS = 8
 # Restarts are the default where one pass covers fewer person-bins × topics than this.
 _CHEAP_PASS, _DEFAULT_RESTARTS = 1_000_000, 3
 # A restart that ends this many nats a diagnosis above the first start has found a better mode.
@@ -230,7 +228,7 @@ class _Search:
         if (step := self.thinning) > 1:
             self.stage = f"warming up on one person in {step}"
             warm = self._begin(stand_in(self.model, self.people.map(_every, step)), origin)
-            warm.learn_scales(learned, fine_rounds=min(step - 2, _MOST_FINE_ROUNDS))
+            warm.learn_scales(learned)
             most = min(_WARM_PASSES * step, self.settings.max_iterations)
             warm.converge(nats := TOLERANCE * self.model.crude.cases.sum() / step, most)
             warm = self._repaired(warm, learned, nats)

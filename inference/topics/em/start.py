@@ -17,7 +17,7 @@ from dxtopics.models.topics.priors import PROCESSES
 
 # ψ starts this much higher in a code's own cluster, with this much noise in the first start and in later ones.
 _OWN_AFFINITY, _FIRST_NOISE, _LATER_NOISE = 2.5, 0.05, 0.2
-_FIRST_SCALE, _FIRST_SLOPE = 0.4, 1.4
+_FIRST_SCALE, _FIRST_SLOPE = 0.4, 2.0
 # The other terms start where fits tend to end. That saves half of the steps.
 _CLUSTER_WEIGHT, _LASTING_EVIDENCE = -1.4, 1.5
 _USUAL_BASELINE, _USUAL_CARRYOVER, _SPARE_LEVELS = 3.5, -4.5, (0.3, 1.3)

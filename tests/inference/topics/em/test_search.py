@@ -161,7 +161,7 @@ def from_the_prior(seed, people=6000, leading=1, **numbers):
     return dx.TopicModel.from_design(cohort, replace(design, priors=dx.Priors())), layout, z
 
 
-@pytest.mark.parametrize("slope", [1, 2])
+@pytest.mark.parametrize("slope", [0.8, 1, 2, 2.7])
 def test_the_slope_of_the_evidence_is_learned(slope):
     priors = topics_of(from_the_prior(0, 12_000, evidence_slope=slope)[0], restarts=0).design.priors
     assert priors.evidence_slope == pytest.approx(slope, rel=0.2)
@@ -169,7 +169,7 @@ def test_the_slope_of_the_evidence_is_learned(slope):
 
 
 def test_a_topic_that_the_start_overlooked_is_found(monkeypatch):
-    model, layout, z = from_the_prior(0, leading=2)
+    model, layout, z = from_the_prior(6, leading=2.3)
 
     def found(fit):
         """Each true topic's best correlation with a fitted one."""
