@@ -135,12 +135,14 @@ class Ascent:
         The stand-in's verdict stands once the gradient promises next to nothing, unless the steps prove it far off.
         """
         layout, was_converged, most = self.layout, self.converged, max_iterations - (len(self.trace) - 1)
-        move, self.converged = self.acceleration.move if self.acceleration else m_step, False
+        # The acceleration remembers the stand-in's curvature, which may hide what a fresh step would gain.
+        moves, self.converged = (self.acceleration.move, Acceleration().move) if self.acceleration else (m_step,), False
         self.shards, self.state = shards, (layout, e_step(shards, layout, self.point.z))
         self.trace = [self.point.log_posterior]
         while was_converged and self.trace[-1] - self.trace[0] < nats:
             self._refresh()
-            if self.point.gradient @ move(self.point, self.curvature) / 2 < _NEXT_TO_NOTHING * nats:
+            promise = max(self.point.gradient @ move(self.point, self.curvature) / 2 for move in moves)
+            if promise < _NEXT_TO_NOTHING * nats:
                 self.converged = True
                 return
             self._may_be_last = True
