@@ -208,13 +208,14 @@ def test_recording_twice_as_much_in_one_stratum_creates_no_topic():
     cohort = dx.Cohort(cohort.people.assign(site=site), cohort.diagnoses[recorded])
 
     def imbalance(fit):
-        """How many times more of its person-time one site gives to some topic than the other does."""
+        """(topic,): how many times more of its person-time one site gives to it than the other does."""
         shares = [fit.population_activation(cohort.take(site == each))["expected_u"].mean("age") for each in (0, 1)]
-        return float(np.maximum(shares[0] / shares[1], shares[1] / shares[0]).max())
+        return np.maximum(shares[0] / shares[1], shares[1] / shares[0]).to_numpy()
 
     with_strata = dx.fit(dx.TopicModel(cohort, 4, strata="site", covariates="site"))
     without = dx.fit(dx.TopicModel(cohort, 4, covariates="site"))
-    assert imbalance(with_strata) < 4 and imbalance(without) > 10
+    limits = np.where(with_strata.topics()["kind"] == "background", 5, 2.5)
+    assert (imbalance(with_strata) < limits).all() and imbalance(without).max() > 10
     assigned = with_strata.assignments()
     assert adjusted_rand_score(truth[assigned.index], assigned) >= 0.95
     ours, of_one_topic = (
