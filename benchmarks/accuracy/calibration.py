@@ -131,7 +131,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", choices=["prior", "even", "planted", "weighted", "shared"])
     parser.add_argument("--cohorts", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=300)
     parser.add_argument("--people", type=int, default=20_000)
     parser.add_argument("--diseases", type=int, default=120)
     parser.add_argument("--topics", type=int, default=8)

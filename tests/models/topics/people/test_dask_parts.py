@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 import dxtopics as dx
 from dxtopics.cohort import partitions
 from dxtopics.inference.topics.em import ascent
+from dxtopics.inference.topics.laplace import approximation
 from dxtopics.models.topics.people.dask_parts import hold
 
 
@@ -64,6 +65,16 @@ def test_partitions_give_the_model_of_the_whole_cohort(client, folders, model, f
     assert abs(bounds - local).median() < 0.1 * (local.sel(bound="upper") - local.sel(bound="lower")).median()
     with pytest.raises(dx.DxtopicsError, match="in partitions"):
         found.log_likelihood()
+
+
+def test_a_large_cohorts_sample_of_bins_works_on_a_cluster(client, folders, model, monkeypatch):
+    for name, value in {"_DIAGNOSES": model.crude.cases.sum() // 2, "_DIAGNOSES_A_PARAMETER": 0}.items():
+        monkeypatch.setattr(approximation, name, value)
+    monkeypatch.setattr(approximation, "_WORTH_SAMPLING", 1)
+    parted = dx.TopicModel(dx.read_partitions(*folders, client=client), 3, covariates="score1")
+    assert approximation._is_large(parted)
+    bounds, local = (dx.fit(each, restarts=0, direct_effects=False).loadings(0.9) for each in (parted, model))
+    assert abs(bounds - local).median() < 0.1 * (local.sel(bound="upper") - local.sel(bound="lower")).median()
 
 
 def test_predictions_on_a_cluster_equal_local_ones(client, planted, folders, fit, tmp_path):
