@@ -180,7 +180,8 @@ class Ascent:
                 self.acceleration.rescale(ratio)
             before, after = vars(old.design.priors), vars(new.design.priors)
             small = (abs(after[name] - before[name]) < _SETTLED_MOVE + _SETTLED_SHARE * after[name] for name in names)
-            is_early = self.iterations < _SETTLING_STEPS or sloped is not None
+            was, now = (each.design.priors.slope("affinity", "evidence") for each in (old, self.layout))
+            is_early = self.iterations < _SETTLING_STEPS or abs(now - was) > _SETTLED_MOVE
             is_last = all(small) and gain < _TOO_FAR_TO_FREEZE and (settled or not is_early)
             rounds, gained = _SCALE_ROUNDS if is_last else self.checkpoint.rounds + 1, tuple(self.gained)
             self.checkpoint = Checkpoint(self.layout, self.point.z, self.iterations, rounds, self.memory, gained)
