@@ -72,7 +72,7 @@ def test_hazard_curves_and_bands_are_the_fits_own(fitted):
     expected = expected[drawn]
     np.testing.assert_allclose(ax.lines[0].get_ydata()[drawn], expected[:, 0])
     band = ax.collections[0].get_paths()[0].vertices[:, 1]
-    np.testing.assert_allclose([band.min(), band.max()], [expected.min(), expected.max()])
+    np.testing.assert_allclose([band.min(), band.max()], [expected[:, 1].min(), expected[:, 2].max()])
 
 
 def test_a_timeline_marks_the_past_and_draws_the_predicted_risks(fitted, halves):

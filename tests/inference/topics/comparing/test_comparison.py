@@ -208,7 +208,7 @@ def command(people, tmp_path):
 
 
 def test_the_command_chooses_topics_and_then_uses_the_method(command, tmp_path):
-    result = command("--topics 1..3 --folds 3 --method advi --draws 20")
+    result = command("--topics 1..3 --folds 4 --method advi --draws 20")
     assert result.exit_code == 0
     assert "chooses 2 topics" in result.output
     fit = dx.load(tmp_path / "fit.nc")
